@@ -1,0 +1,1 @@
+"""Multiple-instance classifiers for CT."""
