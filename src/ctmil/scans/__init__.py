@@ -1,0 +1,23 @@
+"""DICOM, NIfTI and image stacks, read into one canonical `Scan`."""
+
+from ctmil.scans.geometry import Geometry
+from ctmil.scans.scan import AIR_HU, Acquisition, Scan
+from ctmil.scans.source import ScanSource, find_scans, read_scan
+from ctmil.scans.summary import ScanSummary, content_hash, summarise
+from ctmil.scans.tissue import Anatomy, Tissue, body_mask
+
+__all__ = [
+    "AIR_HU",
+    "Acquisition",
+    "Anatomy",
+    "Geometry",
+    "Scan",
+    "ScanSource",
+    "ScanSummary",
+    "Tissue",
+    "body_mask",
+    "content_hash",
+    "find_scans",
+    "read_scan",
+    "summarise",
+]

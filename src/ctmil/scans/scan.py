@@ -1,0 +1,102 @@
+"""One scan in memory."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from ctmil.errors import InputError
+from ctmil.scans.geometry import Floats, Geometry
+
+AIR_HU = -1024
+
+
+class Acquisition(BaseModel):
+    """How the scan was made. Nothing here identifies a person or a place."""
+
+    model_config = ConfigDict(frozen=True)
+
+    maker: str | None = None
+    kernel: str | None = None
+    thickness_mm: float | None = None
+    tube_current_ma: float | None = None
+    kvp: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A volume in canonical order, with what its files say about it."""
+
+    pixels: NDArray[Any] = field(repr=False)
+    """[slice, row, column]: feet to head, front to back, the patient's right to left."""
+    hounsfield: bool
+    """False for 8-bit display values."""
+    name: str = "scan"
+    slice_numbers: tuple[int, ...] = field(default=(), repr=False)
+    """The number in the file name for image stacks, otherwise the 0-based index."""
+    positions_mm: Floats | None = field(default=None, repr=False)
+    pixel_spacing_mm: tuple[float, float] | None = None
+    """Between rows, between columns."""
+    geometry: Geometry | None = field(default=None, repr=False)
+    sop_instance_uids: tuple[str, ...] | None = field(default=None, repr=False)
+    header_window: tuple[float, float] | None = None
+    """Level and width."""
+    acquisition: Acquisition = field(default_factory=Acquisition)
+    patient_key: str | None = field(default=None, repr=False)
+    """A hash of the patient ID, for grouping. Never show it: short IDs can be guessed from it."""
+    notes: tuple[str, ...] = ()
+    """Warnings, the series chosen, and what was left out."""
+    warnings: tuple[str, ...] = field(default=(), repr=False)
+    """Those of the notes that may call for action."""
+    dicom_files: tuple[Path, ...] = field(default=(), repr=False)
+    """The file of each slice."""
+
+    def __post_init__(self) -> None:
+        shape = np.shape(self.pixels)
+        if len(shape) != 3 or 0 in shape:
+            raise InputError(
+                f"{self.name}: the pixels have shape {shape}. Give a [slice, row, column] array."
+            )
+        if not self.slice_numbers:
+            object.__setattr__(self, "slice_numbers", tuple(range(shape[0])))
+        if self.geometry is not None:
+            object.__setattr__(self, "positions_mm", self.geometry.positions_mm)
+            object.__setattr__(self, "pixel_spacing_mm", self.geometry.pixel_spacing_mm)
+        for what in ("slice_numbers", "positions_mm", "sop_instance_uids"):
+            values = getattr(self, what)
+            if values is not None and len(values) != shape[0]:
+                raise InputError(
+                    f"{self.name}: {len(values)} {what} for {shape[0]} slices. Give one per slice."
+                )
+
+
+class Notes:
+    """Collects a scan's notes while it is read."""
+
+    def __init__(self) -> None:
+        self.all: tuple[str, ...] = ()
+        self.warnings: tuple[str, ...] = ()
+
+    def tell(self, text: str) -> None:
+        if text not in self.all:
+            self.all += (text,)
+
+    def warn(self, text: str) -> None:
+        self.tell(text)
+        if text not in self.warnings:
+            self.warnings += (text,)
+
+
+def as_hounsfield(values: NDArray[Any]) -> NDArray[Any]:
+    """Finite values clipped at air: int16 when they are whole and fit, otherwise float32."""
+    if values.dtype == np.int16:
+        return np.asarray(np.maximum(values, AIR_HU))
+    clipped = np.maximum(values.astype(np.float32, copy=False), AIR_HU)
+    if clipped.max() <= np.iinfo(np.int16).max:
+        whole = clipped.astype(np.int16)
+        if np.array_equal(whole, clipped):
+            return np.asarray(whole)
+    return np.asarray(clipped)
