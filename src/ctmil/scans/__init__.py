@@ -1,8 +1,9 @@
 """DICOM, NIfTI and image stacks, read into one canonical `Scan`."""
 
+from ctmil.scans.finding import find_scans
 from ctmil.scans.geometry import Geometry
 from ctmil.scans.scan import AIR_HU, Acquisition, Scan
-from ctmil.scans.source import ScanSource, find_scans, read_scan
+from ctmil.scans.source import ScanSource, ScanWarning, read_scan
 from ctmil.scans.summary import ScanSummary, content_hash, summarise
 from ctmil.scans.tissue import Anatomy, Tissue, body_mask
 
@@ -14,6 +15,7 @@ __all__ = [
     "Scan",
     "ScanSource",
     "ScanSummary",
+    "ScanWarning",
     "Tissue",
     "body_mask",
     "content_hash",

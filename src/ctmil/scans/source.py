@@ -1,10 +1,20 @@
-"""A scan on disk."""
+"""A scan on disk, and reading it in whichever format it has."""
 
+import warnings
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctmil.config.inputs import Reading
-from ctmil.scans.scan import Scan
+from ctmil.errors import InputError
+from ctmil.scans import names
+from ctmil.scans.limits import refusing
+from ctmil.scans.numbering import without_masks
+from ctmil.scans.scan import Notes, Scan
+
+
+class ScanWarning(UserWarning):
+    """The scan was read, but something about it deserves a look."""
 
 
 @dataclass(frozen=True)
@@ -18,11 +28,65 @@ class ScanSource:
     """Other names that a table may use. They can be header identifiers: never print them."""
 
     def read(self, reading: Reading = Reading()) -> Scan:  # noqa: B008
-        raise NotImplementedError
+        """Thread-safe. Warnings are left in the scan's notes."""
+        with refusing(self.path, "the scan is damaged"):
+            return self._read(reading)
+
+    def _read(self, reading: Reading) -> Scan:
+        # The readers are imported here because each brings a library that takes long to load.
+        files: dict[names.Kind, list[Path]] = defaultdict(list)
+        for file in self.files:
+            files[names.kind_of(file)].append(file)
+        root = self.path if self.path.is_dir() else self.path.parent
+        notes = Notes()
+        if files["dicom"]:
+            from ctmil.scans.dicom.inventory import take_inventory
+            from ctmil.scans.dicom.read import read_dicom
+
+            found = take_inventory(files["dicom"])
+            if found.frames or found.damaged or (found.holds_dicom and not files["nifti"]):
+                _note_left_out(notes, files["nifti"] + files["image"] + files["other"], "DICOM")
+                return read_dicom(self.name, self.path, found, reading.series, notes)
+        strays = files["dicom"] + files["other"]
+        if files["nifti"]:
+            from ctmil.scans.nifti import read_nifti
+
+            volume, *more = without_masks(files["nifti"], root)
+            if more:
+                raise InputError(
+                    f"{self.path}: holds several volumes ({names.listing([volume, *more])}). "
+                    "Give the path of one."
+                )
+            others = [file for file in files["nifti"] if file != volume]
+            _note_left_out(notes, others + files["image"] + strays, volume.name)
+            return read_nifti(self.name, volume, reading, notes)
+        if files["image"]:
+            from ctmil.scans.images import read_images
+
+            _note_left_out(notes, strays, "the images")
+            return read_images(self.name, root, files["image"], reading, notes)
+        raise self._nothing_to_read(strays)
+
+    def _nothing_to_read(self, strays: list[Path]) -> InputError:
+        if self.path.is_dir():
+            names.contents(self.path)  # raises the better message if the folder cannot be listed
+        held = f"only {names.listing(strays)}" if strays else "it is empty"
+        return InputError(
+            f"{self.path}: no DICOM, NIfTI, PNG, JPEG, TIFF or BMP files ({held}). "
+            "Unpack any archive, or convert the scan to one of these formats."
+        )
 
 
-def find_scans(path: Path | str) -> list[ScanSource]:
-    raise NotImplementedError
+def _note_left_out(notes: Notes, files: list[Path], read: str) -> None:
+    if files:
+        notes.tell(f"Read {read}; left out {names.listing(files)}.")
+
+
+def existing(path: Path | str) -> Path:
+    path = Path(path)
+    with refusing(path, "cannot be opened"):
+        path.stat()
+    return path
 
 
 def read_scan(
@@ -32,4 +96,18 @@ def read_scan(
     offset: float | None = None,
     prewindowed: bool = False,
 ) -> Scan:
-    raise NotImplementedError
+    """Reads a file or folder that holds one scan, or raises `InputError`.
+
+    `series` chooses by description, number or UID. `offset` is added to 16-bit images to give
+    Hounsfield units. `prewindowed` accepts a NIfTI volume of display values from 0 to 255.
+    """
+    path = existing(path)
+    if path.is_dir():
+        source = ScanSource(names.folder_name(path), path, tuple(names.files_under(path)))
+    else:
+        source = ScanSource(names.stem(path), path, (path,))
+    wanted = None if series is None else str(series)
+    scan = source.read(Reading(series=wanted, offset=offset, prewindowed=prewindowed))
+    for text in scan.warnings:
+        warnings.warn(f"{path}: {text}", ScanWarning, stacklevel=2)
+    return scan

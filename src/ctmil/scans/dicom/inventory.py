@@ -1,0 +1,75 @@
+"""Sorts the files of an export into CT slices, other objects and damaged files."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ctmil.errors import InputError
+from ctmil.scans.dicom.header import Frame, Header, frames_of, read_header
+from ctmil.scans.limits import EXPORT_AGAIN
+from ctmil.scans.names import has_dicom_suffix, listing, template
+
+NOT_DICOM = "not DICOM"
+
+
+@dataclass(frozen=True)
+class Damaged:
+    path: Path
+    error: InputError
+    series: str = ""
+
+
+@dataclass
+class Inventory:
+    frames: list[Frame] = field(default_factory=list)
+    left_out: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    """By reason."""
+    damaged: list[Damaged] = field(default_factory=list)
+
+    @property
+    def holds_dicom(self) -> bool:
+        return bool(self.frames or self.damaged or self.left_out.keys() - {NOT_DICOM})
+
+    def reasons(self) -> list[str]:
+        return [f"{listing(paths)}: {reason}" for reason, paths in self.left_out.items()]
+
+
+def take_inventory(files: Sequence[Path]) -> Inventory:
+    found = Inventory()
+    unidentified: list[tuple[Path, Header | None]] = []
+    for path in files:
+        header = None
+        try:
+            header = read_header(path)
+            if header is None or not (header.claims_ct or header.series):
+                unidentified.append((path, header))
+                continue
+            frames = frames_of(header)
+        except InputError as error:
+            # A header that stops before the pixels may stop in the middle of the UID.
+            whole = header is not None and header.parsed.pixel_offset is not None
+            found.damaged.append(Damaged(path, error, header.series if header and whole else ""))
+            continue
+        found.frames += [frame for frame in frames if isinstance(frame, Frame)]
+        for reason in {frame.reason for frame in frames if not isinstance(frame, Frame)}:
+            found.left_out[reason].append(path)
+    if unidentified:
+        _sort_unidentified(found, unidentified)
+    return found
+
+
+def _sort_unidentified(found: Inventory, files: list[tuple[Path, Header | None]]) -> None:
+    """A file that is named like the slices beside it was one of them, whatever it now holds."""
+    patterns = {(frame.path.parent, template(frame.path.name)) for frame in found.frames}
+    for path, header in files:
+        if header is not None and header.modality:
+            found.left_out[f"modality {header.modality}, not CT"].append(path)
+        elif header or has_dicom_suffix(path) or (path.parent, template(path.name)) in patterns:
+            error = InputError(
+                f"{path}: cannot be parsed as DICOM: it is truncated, damaged or another kind of "
+                f"file. {EXPORT_AGAIN} Remove the file if it is no part of the scan."
+            )
+            found.damaged.append(Damaged(path, error))
+        else:
+            found.left_out[NOT_DICOM].append(path)

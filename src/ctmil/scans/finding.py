@@ -1,0 +1,82 @@
+"""Which files under a folder make up which scan, and what each scan is called."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from ctmil.errors import InputError
+from ctmil.scans import names
+from ctmil.scans.grouping import Group, groups_under
+from ctmil.scans.source import ScanSource, existing
+
+_GENERIC = re.compile(
+    r"brain|bone|lung|head|chest|axial|images?|imaging|slices?|volume|dicoms?|dcm|ct|png|jpe?g"
+    r"|(series|study|ser|se|st)[-_ ]?[0-9]*|[0-9]+(\.[0-9]+){4,}",
+    re.IGNORECASE,
+)
+
+
+def find_scans(path: Path | str) -> list[ScanSource]:
+    """The scans in a folder, or the one scan that `path` is, in natural order of their names.
+
+    No pixels are decoded. A scan that cannot be read is listed too; its `read` says why.
+    """
+    root = existing(path)
+    if not root.is_dir():
+        return [ScanSource(names.stem(root), root, (root,))]
+    groups = groups_under(root)
+    if all(group.kind == "nothing" for group in groups):
+        raise InputError(
+            f"{root}: holds no DICOM, NIfTI or image files. Give the folder of scans, with any "
+            "archives unpacked."
+        )
+    if len(groups) == 1:
+        return [_only_source(groups[0], root)]
+    short = Counter(group.parts[-1].casefold() for group in groups)
+    # Where some of a folder's scans need its name to be told apart, all of them carry it.
+    prefixed = {
+        group.parts[:-1]
+        for group in groups
+        if short[group.parts[-1].casefold()] > 1 or _GENERIC.fullmatch(group.parts[-1])
+    }
+    sources = [_source(g, g.parts[:-1] in prefixed or g.in_patient_folder) for g in groups]
+    return sorted(_made_unique(sources), key=lambda source: names.natural_key(source.name))
+
+
+def _source(group: Group, prefixed: bool) -> ScanSource:
+    name = "_".join(group.parts) if prefixed else group.parts[-1]
+    tails = ["/".join(group.parts[start:]) for start in range(len(group.parts))]
+    return _named(group, name, [*tails, "_".join(group.parts)])
+
+
+def _only_source(group: Group, root: Path) -> ScanSource:
+    """`scans/001/` is called 001, and `049/brain/` is called 049."""
+    outer = names.folder_name(root)
+    if not group.parts or _GENERIC.fullmatch(group.parts[0]) or (root / "DICOMDIR").exists():
+        return _named(replace(group, path=root), outer, list(group.parts))
+    return _named(group, group.parts[0], [outer])
+
+
+def _named(group: Group, name: str, others: list[str]) -> ScanSource:
+    file_name = [group.files[0].name, names.stem(group.files[0])] if len(group.files) == 1 else []
+    aliases = dict.fromkeys([*others, *file_name, *group.identifiers])
+    return ScanSource(name, group.path, group.files, tuple(a for a in aliases if a and a != name))
+
+
+def _made_unique(sources: list[ScanSource]) -> list[ScanSource]:
+    """`a.nii` beside `a.nii.gz` keep their extensions; any clash that is left gets a count."""
+    counts = Counter(source.name.casefold() for source in sources)
+    taken = {name for name, count in counts.items() if count == 1}
+    unique = []
+    for source in sources:
+        if counts[source.name.casefold()] > 1:
+            base = source.name + source.path.name.removeprefix(names.stem(source.path))
+            name, copy = base, 1
+            while name.casefold() in taken:
+                copy += 1
+                name = f"{base}_{copy}"
+            taken.add(name.casefold())
+            source = replace(source, name=name, aliases=(source.name, *source.aliases))
+        unique.append(source)
+    return unique

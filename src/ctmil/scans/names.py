@@ -1,0 +1,107 @@
+"""What can be told from the names of files and folders."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from ctmil.errors import InputError
+
+Kind = Literal["dicom", "nifti", "image", "other"]
+
+_NIFTI = (".nii", ".nii.gz")
+_IMAGE = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+_DICOM = (".dcm", ".dicom", ".dic", ".ima")
+_OTHER = re.compile(
+    r"\.(txt|md|csv|tsv|xlsx?|json|xml|html?|css|js|pdf|docx?|ini|inf|log|db|exe|dll|jar|gif|ico"
+    r"|py|toml|ya?ml|md5|zip|gz|tar|7z|rar)$|^(dicomdir|dirfile|readme|licen[sc]e|version)$"
+)
+_SYSTEM = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_MASK = re.compile(
+    r"(?<![a-z])(masks?|seg|segs|segmentations?|labels?(tr|ts|map)?|gt|rois?|annotations?)(?![a-z])"
+)
+_DIGITS = re.compile(r"([0-9]+)")
+
+
+def kind_of(path: Path) -> Kind:
+    """DICOM files may have any name, so "dicom" means only that the content has to tell."""
+    name = path.name.lower()
+    if name.endswith(_NIFTI):
+        return "nifti"
+    if name.endswith(_IMAGE):
+        return "image"
+    return "other" if _OTHER.search(name) else "dicom"
+
+
+def has_dicom_suffix(path: Path) -> bool:
+    return path.name.lower().endswith(_DICOM)
+
+
+def stem(path: Path) -> str:
+    """The name without a known extension. The dots in a UID or a date are not extensions."""
+    for suffix in _NIFTI + _IMAGE + _DICOM:
+        if path.name.lower().endswith(suffix):
+            return path.name[: -len(suffix)]
+    return path.name
+
+
+def folder_name(folder: Path) -> str:
+    """Also for `.` and `..`, and without following a link to its target's name."""
+    return Path(os.path.normpath(folder.absolute())).name
+
+
+def is_mask_name(name: str) -> bool:
+    return bool(_MASK.search(name.lower()))
+
+
+def numbers_in(name: str) -> tuple[int, ...]:
+    return tuple(int(digits) for digits in _DIGITS.findall(name))
+
+
+def template(name: str) -> str:
+    """What the names of numbered siblings have in common."""
+    return _DIGITS.sub("#", name.lower())
+
+
+def natural_key(name: str) -> tuple[list[int | str], str]:
+    """Sorts 2 before 10."""
+    parts = _DIGITS.split(name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def listing(paths: Iterable[Path | str], limit: int = 4) -> str:
+    names = [path.name if isinstance(path, Path) else path for path in paths]
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def contents(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The visible files and the sub-folders, in natural order, without links that lead back up."""
+    try:
+        with os.scandir(folder) as found:
+            entries = [e for e in found if not e.name.startswith(".") and e.name not in _SYSTEM]
+        files, folders = [], []
+        for entry in sorted(entries, key=lambda entry: natural_key(entry.name)):
+            path = folder / entry.name
+            if not entry.is_dir():
+                # A dangling link stays, to be reported; a pipe would block whoever opens it.
+                if entry.is_file() or not path.exists():
+                    files.append(path)
+            elif not (entry.is_symlink() and _leads_back(path)):
+                folders.append(path)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: {error.strerror}. Check the path and its permissions."
+        ) from None
+    return files, folders
+
+
+def _leads_back(link: Path) -> bool:
+    target = link.resolve()
+    return any(parent.resolve() == target for parent in link.absolute().parents)
+
+
+def files_under(folder: Path) -> Sequence[Path]:
+    files, folders = contents(folder)
+    return files + [file for child in folders for file in files_under(child)]
