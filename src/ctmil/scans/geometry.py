@@ -48,7 +48,7 @@ class Geometry:
     """From one row to the next."""
     column_step_mm: Floats
     """From one column to the next."""
-    layout: Layout = Layout()  # noqa: RUF009
+    layout: Layout = Layout()
     """How the files hold the array: (i, j, k) for NIfTI, (slice, row, column) for DICOM."""
 
     @property
