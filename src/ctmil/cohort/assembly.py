@@ -1,0 +1,192 @@
+"""Joins the scans that were found with the labels table, and lists every problem on the way."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ctmil.cohort import splitting, words
+from ctmil.cohort.cases import Case, Cohort, Surveyed
+from ctmil.cohort.findings import Findings
+from ctmil.cohort.labels import Labels
+from ctmil.cohort.merging import Merged, merge_rows
+from ctmil.cohort.patients import grouped, name_patients
+from ctmil.cohort.rows import rows_by_scan
+from ctmil.cohort.wording import counted, on_lines, quoted
+from ctmil.scans import ScanSummary
+
+Rows = Mapping[str, Sequence[int]]
+"""The table's rows for each scan that has any."""
+
+
+def assemble(
+    surveyed: Sequence[Surveyed],
+    labels: Labels | None,
+    *,
+    folds: int | None,
+    seed: int,
+    skip_unreadable: bool = False,
+) -> Cohort:
+    """The cohort, with its problems listed and not raised: see `Cohort.raise_if_fatal`.
+
+    Without `labels`, every readable scan is a case. Without `folds`, no case has a fold; with
+    it, the table's own folds are used if it has any. `skip_unreadable` lets labelled scans be
+    unreadable or missing.
+    """
+    if twice := [name for name, n in Counter(s.source.name for s in surveyed).items() if n > 1]:
+        raise ValueError(f"scan names must be distinct: {quoted(twice)}")
+    findings = Findings()
+    readable = {item.source.name: item.summary for item in surveyed if item.summary is not None}
+    rows: Rows = {}
+    if labels is None:
+        merged = {name: Merged(np.zeros(0, np.float32), None, {}, ()) for name in readable}
+        stated = {}
+    else:
+        for note in labels.notes:
+            findings.note(note)
+        found = rows_by_scan(surveyed, labels, findings, skip=skip_unreadable)
+        rows = {surveyed[index].source.name: own for index, own in sorted(found.items())}
+        merged = _merge(readable, labels, rows, findings)
+        stated = _stated_patients(readable, labels, rows, findings)
+    _report_unreadable(surveyed, labels, rows, findings, skip_unreadable)
+
+    patients = name_patients(readable, stated, merged, findings)
+    cases = [
+        Case(
+            name=name,
+            source=item.source,
+            summary=readable[name],
+            patient=patients[name],
+            fold=None,
+            labels=merged[name].labels,
+            slice_labels=merged[name].slice_labels,
+            columns=merged[name].columns,
+        )
+        for item in surveyed
+        if (name := item.source.name) in merged
+    ]
+    _report_duplicates(readable, merged, findings)
+    targets = labels.targets if labels is not None else ()
+
+    fold_names: dict[int, str] = {}
+    if not cases:
+        needed = "can be read" if labels is None else "is both readable and labelled"
+        findings.fatal(f"No scan {needed}, of {len(surveyed):,} found.")
+    elif folds is not None:
+        if labels is None or labels.folds is None:
+            split, drawn = splitting.draw_folds(cases, folds, seed, findings), True
+        else:
+            cells = {name: _known_cells(labels.folds, rows[name]) for name in merged}
+            split, drawn = splitting.table_folds(cases, cells, labels.path, findings), False
+        splitting.check_class_sizes(split, targets, findings, drawn=drawn)
+        cases, fold_names = split
+    return Cohort(
+        tuple(cases), targets, tuple(findings.problems), tuple(findings.exclusions), fold_names
+    )
+
+
+def _merge(
+    readable: Mapping[str, ScanSummary], labels: Labels, rows: Rows, findings: Findings
+) -> dict[str, Merged]:
+    """The labels of the readable scans that have any."""
+    merged, blank = {}, []
+    for name, summary in readable.items():
+        if name not in rows:
+            findings.exclude(name, "it has no row in the table")
+        elif not labels.labelled(rows[name]):
+            findings.exclude(name, "its labels are blank")
+            blank.append(name)
+        else:
+            merged[name] = merge_rows(name, summary, labels, rows[name])
+    faults = [fault for scan in merged.values() for fault in scan.faults]
+    findings.each(faults, fatal=True)
+    if rowless := [name for name in readable if name not in rows]:
+        findings.note(
+            f"{labels.path}: no row for {counted(len(rowless), 'scan')}: {quoted(rowless)}. "
+            "Left out."
+        )
+    if blank:
+        findings.note(
+            f"{labels.path}: only blank labels for {counted(len(blank), 'scan')}: {quoted(blank)}. "
+            "Left out, as a blank is unknown. If it stands for a class, say so with --blank VALUE."
+        )
+    if not faults:
+        _report_numbering(readable, merged, labels, findings)
+    return merged
+
+
+def _report_numbering(
+    readable: Mapping[str, ScanSummary],
+    merged: Mapping[str, Merged],
+    labels: Labels,
+    findings: Findings,
+) -> None:
+    """A table that counts from 1 and never reaches a last slice is off by one without a fault."""
+    if labels.slices is None or labels.uids is not None:
+        return
+    from_zero = all(readable[name].slice_numbers[0] == 0 for name in merged)
+    numbers = {words.integer(cell) for cell in set(labels.slices)}
+    if merged and from_zero and 1 in numbers and 0 not in numbers:
+        findings.note(
+            f"{labels.path}: slice 1 is named but never slice 0. These scans count their slices "
+            "from 0, feet to head: if the table counts from 1, subtract 1."
+        )
+
+
+def _stated_patients(
+    readable: Mapping[str, ScanSummary], labels: Labels, rows: Rows, findings: Findings
+) -> dict[str, str]:
+    if labels.patients is None:
+        return {}
+    stated, faults = {}, []
+    for name, own in rows.items():
+        if name in readable and (cells := _known_cells(labels.patients, own)):
+            stated[name] = cells[0]
+            if len(set(map(words.folded, cells))) > 1:
+                faults.append(
+                    f"{labels.path}, {on_lines(labels.lines[row] for row in own)}: scan {name!r} "
+                    "is given to several patients. Keep one."
+                )
+    findings.each(faults, fatal=True)
+    return stated
+
+
+def _known_cells(column: Sequence[str], rows: Sequence[int]) -> list[str]:
+    return sorted(cell for cell in {column[row] for row in rows} if not words.is_unknown(cell))
+
+
+def _report_unreadable(
+    surveyed: Sequence[Surveyed], labels: Labels | None, rows: Rows, findings: Findings, skip: bool
+) -> None:
+    for item in surveyed:
+        if item.summary is not None:
+            continue
+        name, reason = item.source.name, item.error or "it cannot be read"
+        findings.exclude(name, reason)
+        message = f"Scan {name!r} cannot be read: {reason.rstrip('.')}."
+        if skip or labels is None or not labels.labelled(rows.get(name, ())):
+            findings.note(f"{message} Left out.")
+        else:
+            findings.fatal(f"{message} To go on without it, pass --skip-unreadable.")
+
+
+def _report_duplicates(
+    readable: Mapping[str, ScanSummary], merged: Mapping[str, Merged], findings: Findings
+) -> None:
+    agreeing, conflicting = [], []
+    for same in grouped({name: summary.content_hash for name, summary in readable.items()}):
+        if len(same) < 2:
+            continue
+        copies = [merged[name] for name in same if name in merged]
+        start = f"Scans {quoted(same, 8)} are duplicates, with identical pixels"
+        of_slices = [copy.slice_labels for copy in copies if copy.slice_labels is not None]
+        if _disagree([copy.labels for copy in copies]) or _disagree(of_slices):
+            conflicting.append(f"{start} but conflicting labels. Correct or remove one.")
+        else:
+            agreeing.append(f"{start}. They count as one patient.")
+    findings.each(conflicting, fatal=True)
+    findings.each(agreeing, fatal=False)
+
+
+def _disagree(labels: Sequence[np.ndarray]) -> bool:
+    return len(labels) > 1 and bool((np.fmin.reduce(labels) < np.fmax.reduce(labels)).any())

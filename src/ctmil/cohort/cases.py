@@ -1,0 +1,98 @@
+"""A cohort: the scans that will be used, with their labels, and what stood in the way."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctmil.config.inputs import Target
+from ctmil.errors import InputError
+from ctmil.scans import ScanSource, ScanSummary
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """A scan that was found, with its summary or else the reason it cannot be read."""
+
+    source: ScanSource
+    summary: ScanSummary | None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something the user should know. A fatal one stops the work."""
+
+    message: str
+    fatal: bool
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """A scan, or a table row's name for one, that is not among the cases."""
+
+    scan: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One usable scan. Labels are 1, 0 or NaN for unknown; several classes are one-hot."""
+
+    name: str
+    source: ScanSource
+    summary: ScanSummary
+    patient: str
+    fold: int | None
+    labels: NDArray[np.float32]
+    """[output]"""
+    slice_labels: NDArray[np.float32] | None = None
+    """[slice, output], aligned with `Scan.pixels`. None when no row labels one of its slices."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The table's other columns, blank where the scan has no single value."""
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The cases, in the order in which their scans were found."""
+
+    cases: tuple[Case, ...]
+    targets: tuple[Target, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    exclusions: tuple[Exclusion, ...] = ()
+    fold_names: Mapping[int, str] = field(default_factory=dict)
+    """Every fold in order, with the table's word for it or else its number."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names along the last axis of the labels."""
+        return tuple(output for target in self.targets for output in target.outputs)
+
+    @property
+    def has_slice_labels(self) -> bool:
+        return any(case.slice_labels is not None for case in self.cases)
+
+    def raise_if_fatal(self) -> None:
+        """Refuses the cohort with one error that lists every fatal problem."""
+        fatal = [problem.message for problem in self.problems if problem.fatal]
+        if len(fatal) == 1:
+            raise InputError(fatal[0])
+        if fatal:
+            raise InputError("\n- ".join([f"{len(fatal)} problems to mend first:", *fatal]))
+
+
+def output_spans(targets: Sequence[Target]) -> list[tuple[Target, slice]]:
+    """Each target with its place along the output axis."""
+    spans, start = [], 0
+    for target in targets:
+        spans.append((target, slice(start, start + len(target.outputs))))
+        start += len(target.outputs)
+    return spans
+
+
+def class_members(labels: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """One target's labels [..., output] as [..., class]. An unknown label is in no class."""
+    if labels.shape[-1] == 1:
+        return np.concatenate([labels == 0, labels == 1], axis=-1)
+    return np.asarray(labels == 1)

@@ -1,0 +1,76 @@
+"""Which scan a table means by a name."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from ctmil.cohort import words
+from ctmil.scans import ScanSource
+
+_EXTENSION = re.compile(r"\.(nii\.gz|nii|dcm|dicom|ima|png|jpe?g|tiff?|bmp)$", re.IGNORECASE)
+_UID = re.compile(r"[0-9]+(\.[0-9]+){3,}")
+_Reading = tuple[Callable[[ScanSource], Iterable[str]], Callable[[str], str]]
+"""The keys under which a scan is found, and the key of a name."""
+
+
+def match_names(names: Iterable[str], sources: Sequence[ScanSource]) -> dict[str, list[int]]:
+    """For each name, the indices of the sources that it fits best: none, one or several.
+
+    A closer reading always wins: the exact name, then an alias, then another letter case or a
+    file extension, then other leading zeros, then some of the folders in a nested name.
+    """
+    spellings: list[_Reading] = [
+        (lambda source: [source.name], str),
+        (lambda source: source.aliases, str),
+        (lambda source: map(_plain, [source.name, *source.aliases]), _plain),
+        (lambda source: [_plain(source.path.absolute().as_posix())], _plain),
+    ]
+    guesses: list[_Reading] = [
+        (lambda source: [_unpadded(source.name)], _unpadded),
+        (lambda source: _folder_runs(_plain(source.name)), _plain),
+        (lambda source: _folder_runs(_unpadded(source.name)), _unpadded),
+    ]
+    found: dict[str, list[int]] = {name: [] for name in names}
+    guessed = set()
+    for keys, key in [*spellings, *guesses]:
+        if not (waiting := [name for name in found if not found[name]]):
+            break
+        index = defaultdict(list)
+        for position, source in enumerate(sources):
+            for one in set(keys(source)) - {""}:
+                index[one].append(position)
+        for name in waiting:
+            found[name] = index.get(key(name), [])
+            if (keys, key) in guesses and len(found[name]) == 1:
+                guessed.add(name)
+    # A table that has both 7 and 007 may mean two scans, so neither borrows the other's.
+    claimed = {(fits[0], _plain(name)) for name, fits in found.items() if len(fits) == 1}
+    claims = Counter(position for position, _ in claimed)
+    return found | {name: [] for name in guessed if claims[found[name][0]] > 1}
+
+
+def without_extension(name: str) -> str:
+    return _EXTENSION.sub("", name)
+
+
+def is_uid(name: str) -> bool:
+    """Whether a name holds a DICOM UID, which messages must not repeat."""
+    return _UID.search(name) is not None
+
+
+def _plain(name: str) -> str:
+    path = words.folded(name).replace("\\", "/").removeprefix("./").rstrip("/")
+    return without_extension(path)
+
+
+def _unpadded(name: str) -> str:
+    # Only 49.0 is a spreadsheet's doing: 1e3 and 1.000 are names.
+    parts = (re.fullmatch(r"0*([0-9]+)([.,]00?)?|(.*)", part) for part in _plain(name).split("/"))
+    return "/".join(part[1] or part[3] for part in parts if part)
+
+
+def _folder_runs(name: str) -> list[str]:
+    """The leading and the trailing parts of a path."""
+    parts = name.split("/")
+    cuts = range(1, len(parts))
+    return ["/".join(run) for cut in cuts for run in (parts[:cut], parts[cut:])]

@@ -1,0 +1,27 @@
+"""Metrics, intervals and calibration: arrays in, numbers out."""
+
+from ctmil.evaluation.bootstrap import Estimate
+from ctmil.evaluation.calibration import (
+    choose_threshold,
+    fit_calibration,
+    fit_multiclass_calibration,
+)
+from ctmil.evaluation.metrics import (
+    binary_metrics,
+    mean_metrics,
+    multiclass_metrics,
+    paired_differences,
+    within_scan_auroc,
+)
+
+__all__ = [
+    "Estimate",
+    "binary_metrics",
+    "choose_threshold",
+    "fit_calibration",
+    "fit_multiclass_calibration",
+    "mean_metrics",
+    "multiclass_metrics",
+    "paired_differences",
+    "within_scan_auroc",
+]
