@@ -24,8 +24,7 @@ SEPARATORS = ",;\t|"
 Record = tuple[int, list[str]]
 """The line or spreadsheet row on which a record starts, and its cells."""
 
-# On a few bytes of text, an unrestricted guess often lands on a code page that nobody saves in.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _END = "\x00end of table"
 _SAVE_AS = "Save the table as CSV (UTF-8) or XLSX."
 
@@ -38,18 +37,19 @@ def check_file(path: Path) -> None:
     if path.suffix.lower() in {".xls", ".xlsb", ".ods", ".numbers"}:
         raise InputError(f"{path}: {path.suffix} files are not read. {_SAVE_AS}")
     if path.stat().st_size > MAX_BYTES:
-        raise _too_large(path, f"{MAX_BYTES // 2**20} MiB")
+        raise too_large(path, f"{MAX_BYTES // 2**20} MiB")
 
 
 def read_text(path: Path) -> str:
-    decoded = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS).best()
-    if decoded is None:
+    # A one-byte sample turns off the judging by language, which garbles valid UTF-8 in tables.
+    decoded = from_bytes(path.read_bytes(), steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
+    if decoded is None or "\x00" in str(decoded):
         raise InputError(f"{path}: not text in a known encoding. {_SAVE_AS}")
     text = str(decoded).lstrip("\ufeff")
     if max(text.count("\n"), text.count("\r")) > MAX_ROWS:
-        raise _too_large(path, f"{MAX_ROWS:,} rows")
+        raise too_large(path, f"{MAX_ROWS:,} rows")
     if max(map(text.count, SEPARATORS)) > MAX_CELLS:
-        raise _too_large(path, f"{MAX_CELLS:,} cells")
+        raise too_large(path, f"{MAX_CELLS:,} cells")
     return text
 
 
@@ -66,8 +66,6 @@ def text_records(path: Path, text: str, separator: str) -> Iterator[Record]:
                 return
             if raw and raw[-1].endswith(_END):
                 break
-            if len(raw) > MAX_COLUMNS:
-                raise _too_large(path, f"{MAX_COLUMNS:,} columns")
             if any(cells := [_tidy(cell) for cell in raw]):
                 yield line, cells
             line = reader.line_num + 1
@@ -86,7 +84,7 @@ def open_sheets(path: Path) -> Iterator[dict[str, Any]]:
         try:
             # zipfile never unpacks more than the directory declares.
             if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
-                raise _too_large(path, f"{MAX_BYTES // 2**20} MiB once unpacked")
+                raise too_large(path, f"{MAX_BYTES // 2**20} MiB once unpacked")
             with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
                 yield {sheet.title: sheet for sheet in book.worksheets}
         except (InputError, MemoryError):
@@ -105,7 +103,7 @@ def sheet_records(path: Path, sheet: Any) -> Iterator[Record]:
     for number, values in enumerate(rows, start=1):
         seen += len(values)
         if number > MAX_ROWS:
-            raise _too_large(path, f"{MAX_ROWS:,} rows")
+            raise too_large(path, f"{MAX_ROWS:,} rows")
         check_cells(path, seen)
         if any(cells := ["" if value is None else _tidy(_shown(value)) for value in values]):
             yield number, cells
@@ -113,7 +111,7 @@ def sheet_records(path: Path, sheet: Any) -> Iterator[Record]:
 
 def check_cells(path: Path, count: int) -> None:
     if count > MAX_CELLS:
-        raise _too_large(path, f"{MAX_CELLS:,} cells")
+        raise too_large(path, f"{MAX_CELLS:,} cells")
 
 
 def _shown(value: object) -> str:
@@ -130,7 +128,7 @@ def _tidy(cell: str) -> str:
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 
 
-def _too_large(path: Path, limit: str) -> InputError:
+def too_large(path: Path, limit: str) -> InputError:
     return InputError(
         f"{path}: larger than the limit for a table, {limit}. "
         "Keep only the rows and columns that are needed."

@@ -45,7 +45,7 @@ def merge_rows(name: str, summary: ScanSummary, labels: Labels, rows: Sequence[i
     of_slices, of_scan = highest[:-1], highest[-1].copy()
 
     for target, span in output_spans(labels.targets):
-        clashing = (lowest[:, span] < highest[:, span]).any(axis=1)
+        clashing = np.asarray((lowest[:, span] < highest[:, span]).any(axis=1))
         if clashing.any():
             hint = "" if labels.per_slice else " If each row is a slice, pass --slice-column."
             faults.append(
@@ -76,7 +76,7 @@ def _places(summary: ScanSummary, labels: Labels, rows: Sequence[int]) -> NDArra
         by_uid[uid].append(index)
 
     def place(cell: str) -> int:
-        if words.is_unknown(cell):
+        if words.is_unknown(cell) and not cell.startswith("#"):  # #REF! once named a slice
             return _WHOLE_SCAN
         cell = names.without_extension(cell)
         if cell in by_uid:  # the frames of a multi-frame file share one UID
@@ -89,7 +89,7 @@ def _places(summary: ScanSummary, labels: Labels, rows: Sequence[int]) -> NDArra
         number = labels.slices[row] if labels.slices is not None else ""
         uid = labels.uids[row] if labels.uids is not None else ""
         uid_suffices = by_uid and len(by_uid.get(uid, ())) <= 1 and not words.is_unknown(uid)
-        return uid if uid_suffices or words.is_unknown(number) else number
+        return uid if uid_suffices or not number else number
 
     return np.array([place(cell_of(row)) for row in rows], np.intp)
 

@@ -16,13 +16,13 @@ _Reading = tuple[Callable[[ScanSource], Iterable[str]], Callable[[str], str]]
 def match_names(names: Iterable[str], sources: Sequence[ScanSource]) -> dict[str, list[int]]:
     """For each name, the indices of the sources that it fits best: none, one or several.
 
-    A closer reading always wins: the exact name, then an alias, then another letter case or a
-    file extension, then other leading zeros, then some of the folders in a nested name.
+    A closer reading always wins: the exact name, then another letter case or a file extension,
+    then an alias, then other leading zeros, then some of the folders in a nested name.
     """
     spellings: list[_Reading] = [
         (lambda source: [source.name], str),
-        (lambda source: source.aliases, str),
-        (lambda source: map(_plain, [source.name, *source.aliases]), _plain),
+        (lambda source: [_plain(source.name)], _plain),
+        (lambda source: map(_plain, source.aliases), _plain),
         (lambda source: [_plain(source.path.absolute().as_posix())], _plain),
     ]
     guesses: list[_Reading] = [
@@ -43,6 +43,12 @@ def match_names(names: Iterable[str], sources: Sequence[ScanSource]) -> dict[str
             found[name] = index.get(key(name), [])
             if (keys, key) in guesses and len(found[name]) == 1:
                 guessed.add(name)
+    # Folder 049 and another scan's patient ID 49 have an equal claim to the name 49.
+    plain_names = {_plain(source.name) for source in sources}
+    by_number = {_unpadded(source.name): position for position, source in enumerate(sources)}
+    for name, fits in found.items():
+        if _plain(name) not in plain_names and _unpadded(name) in by_number:
+            found[name] = sorted({*fits, by_number[_unpadded(name)]})
     # A table that has both 7 and 007 may mean two scans, so neither borrows the other's.
     claimed = {(fits[0], _plain(name)) for name, fits in found.items() if len(fits) == 1}
     claims = Counter(position for position, _ in claimed)

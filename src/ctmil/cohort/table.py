@@ -146,6 +146,8 @@ def _read_workbook(path: Path, name: str | None, keys: set[str]) -> TextTable:
 def _collect(path: Path, records: Iterator[Record], separator: str | None) -> TextTable:
     """The columns under the first record."""
     _, header = next(records, (0, []))
+    if len(header) > files.MAX_COLUMNS:
+        raise files.too_large(path, f"{files.MAX_COLUMNS:,} columns")
     named = [(index, " ".join(name.split())) for index, name in enumerate(header) if name]
     columns: list[list[str]] = [[] for _ in named]
     lines: list[int] = []

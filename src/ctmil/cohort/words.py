@@ -17,6 +17,7 @@ _NUMBER = re.compile(r"[+-]?([0-9]{1,18}([.,][0-9]{0,18})?|[.,][0-9]{1,18})([eE]
 
 
 def number(cell: str) -> Decimal | None:
+    cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
     return Decimal(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
 
 
@@ -33,12 +34,14 @@ def folded(cell: str) -> str:
 
 def word(cell: str) -> str:
     """The form in which two spellings of one value are equal."""
-    value = number(cell.strip())
-    return folded(cell) if value is None else f"{value.normalize() + 0:f}"
+    text = folded(cell)
+    text = text.rstrip(".,; ") or text
+    value = number(text)
+    return text if value is None else f"{value.normalize() + 0:f}"
 
 
 def is_unknown(cell: str) -> bool:
-    return folded(cell) in _UNKNOWN
+    return (text := folded(cell)) in _UNKNOWN or text.rstrip(".") in _UNKNOWN
 
 
 def truth(cell: str) -> bool | None:
