@@ -1,6 +1,8 @@
 import pytest
+from PIL import Image
 
 from ctmil.cohort import match_names
+from ctmil.scans import find_scans
 from tests.cohort.making import scan
 
 
@@ -27,6 +29,16 @@ def test_names(found, expected):
 def test_an_alias_does_not_win_over_another_scans_number():
     sources = [scan("001", aliases=("2",)).source, scan("002").source]
     assert match_names(["2"], sources) == {"2": [0, 1]}
+
+
+def test_nested_scans_are_found_by_their_folders(tmp_path):
+    for folder in ["007/left", "007/right", "001", "002"]:
+        (tmp_path / folder).mkdir(parents=True)
+        Image.new("L", (16, 16)).save(tmp_path / folder / "1.png")
+    sources = find_scans(tmp_path)
+    matches = match_names(["7", "7/right", "007\\left", "1"], sources)
+    folders = [[sources[index].path.name for index in fits] for fits in matches.values()]
+    assert folders == [["left", "right"], ["right"], ["left"], ["001"]]
 
 
 def test_a_name_comes_before_an_alias():

@@ -27,8 +27,8 @@ def match_names(names: Iterable[str], sources: Sequence[ScanSource]) -> dict[str
     ]
     guesses: list[_Reading] = [
         (lambda source: [_unpadded(source.name)], _unpadded),
-        (lambda source: _folder_runs(_plain(source.name)), _plain),
-        (lambda source: _folder_runs(_unpadded(source.name)), _unpadded),
+        (lambda source: _folder_runs(source, _plain), _plain),
+        (lambda source: _folder_runs(source, _unpadded), _unpadded),
     ]
     found: dict[str, list[int]] = {name: [] for name in names}
     guessed = set()
@@ -43,12 +43,15 @@ def match_names(names: Iterable[str], sources: Sequence[ScanSource]) -> dict[str
             found[name] = index.get(key(name), [])
             if (keys, key) in guesses and len(found[name]) == 1:
                 guessed.add(name)
-    # Folder 049 and another scan's patient ID 49 have an equal claim to the name 49.
+    # Folder 049 and another scan's patient ID 49 have an equal claim to the name 49. An alias
+    # that many scans share, such as the file name in 049/1.png and 050/1.png, has none.
     plain_names = {_plain(source.name) for source in sources}
-    by_number = {_unpadded(source.name): position for position, source in enumerate(sources)}
+    by_number = defaultdict(list)
+    for position, source in enumerate(sources):
+        by_number[_unpadded(source.name)].append(position)
     for name, fits in found.items():
         if _plain(name) not in plain_names and _unpadded(name) in by_number:
-            found[name] = sorted({*fits, by_number[_unpadded(name)]})
+            found[name] = sorted({*by_number[_unpadded(name)], *(fits if len(fits) == 1 else ())})
     # A table that has both 7 and 007 may mean two scans, so neither borrows the other's.
     claimed = {(fits[0], _plain(name)) for name, fits in found.items() if len(fits) == 1}
     claims = Counter(position for position, _ in claimed)
@@ -75,8 +78,8 @@ def _unpadded(name: str) -> str:
     return "/".join(part[1] or part[3] for part in parts if part)
 
 
-def _folder_runs(name: str) -> list[str]:
-    """The leading and the trailing parts of a path."""
-    parts = name.split("/")
-    cuts = range(1, len(parts))
-    return ["/".join(run) for cut in cuts for run in (parts[:cut], parts[cut:])]
+def _folder_runs(source: ScanSource, key: Callable[[str], str]) -> list[str]:
+    """The leading and the trailing parts of the longest path among a scan's names."""
+    path = max([source.name, *source.aliases], key=lambda name: name.count("/"))
+    parts = key(path).split("/")
+    return ["/".join(run) for cut in range(len(parts)) for run in (parts[:cut], parts[cut:])]
