@@ -1,0 +1,3 @@
+from ctmil.cli import main
+
+main()

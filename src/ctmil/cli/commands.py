@@ -1,0 +1,87 @@
+"""The commands."""
+
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
+
+import typer
+from rich.console import Console
+
+import ctmil
+from ctmil.cli import parameters as given
+from ctmil.cli.parameters import LABELS, OPTIONS, OUT, PRESET, RUN, SCANS, argument, option
+from ctmil.errors import InputError
+
+app = typer.Typer(
+    help="Multiple-instance classifiers for CT. A research tool, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A pretty traceback can show local variables, and those can hold DICOM headers.
+    pretty_exceptions_enable=False,
+)
+
+
+def _command(name: str, help: str, *parameters: Parameter) -> None:
+    def run(**values: Any) -> None:
+        try:
+            result = getattr(ctmil, name)(**{k: v for k, v in values.items() if v is not None})
+        except (InputError, OSError) as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(1) from None
+        Console().print(result.summary(), crop=False)
+        raise typer.Exit(0 if result.ok else 1)
+
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name, help=help)(run)
+
+
+_command(
+    "demo",
+    "Write a phantom cohort, check it and train on it.",
+    option("out", Path, "A new or empty folder.", "ctmil-demo"),
+    given.SEED,
+    given.SET,
+)
+_command(
+    "check",
+    "Show what will be read, and every problem, before any training.",
+    SCANS,
+    argument("labels", LABELS.default.help, required=False),
+    option("out", Path, "A folder for the contact sheet, which otherwise goes to the cache."),
+    PRESET,
+    *OPTIONS,
+)
+_command("train", "Cross-validate, and save the model.", SCANS, LABELS, OUT, PRESET, *OPTIONS)
+_command("predict", "Apply a model to new scans.", RUN, SCANS, OUT, *given.SCAN_OPTIONS)
+_command(
+    "evaluate",
+    "Test a model on other labelled scans, with its own threshold.",
+    RUN,
+    SCANS,
+    LABELS,
+    OUT,
+    *given.LABEL_OPTIONS,
+)
+_command(
+    "pretrain",
+    "Pre-train an encoder on unlabelled scans with PCRL.",
+    SCANS,
+    OUT,
+    option("exclude", Path, "A table: what is positive in any --label column is left out."),
+    PRESET,
+    *OPTIONS,
+)
+_command(
+    "compare",
+    "Run presets, sweeps or a paper's grid on the same folds.",
+    SCANS,
+    LABELS,
+    OUT,
+    *given.COMPARE_OPTIONS,
+    *OPTIONS,
+)
+
+
+def main() -> None:
+    app(prog_name="ctmil")

@@ -1,0 +1,70 @@
+"""Every argument and option, declared once for all the commands that take it."""
+
+from inspect import Parameter
+from pathlib import Path
+from typing import Any
+
+from typer import Argument, Option
+
+from ctmil.config.grids import GRIDS
+from ctmil.config.loading import PRESETS
+from ctmil.config.windows import NAMED_WINDOWS
+
+_TABLE, _SCANS = "Reading the table", "Reading the scans"
+
+
+def argument(name: str, help: str, required: bool = True) -> Parameter:
+    default = Argument(... if required else None, help=help, metavar=name.upper())
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Path)
+
+
+def option(
+    name: str, kind: Any, help: str, default: Any = None, panel: str | None = None, flag: str = ""
+) -> Parameter:
+    flag = flag or f"--{name.replace('_', '-')}"
+    declared = Option(default, flag, help=help, rich_help_panel=panel)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=declared, annotation=kind)
+
+
+RUN = argument("run", "The folder that train wrote, or a copy of its model folder.")
+SCANS = argument("scans", "A folder of scans (DICOM, NIfTI or image stacks), or one scan.")
+LABELS = argument("labels", "A CSV, TSV or XLSX table with a row per scan or per slice.")
+OUT = option("out", Path, "A new or empty folder.", ...)
+SET = option("set", list[str], "KEY=VALUE: change one setting. May be repeated.")
+SEED = option("seed", int, "Decides the folds and the training. 0 if not given.")
+PRESET = option("preset", str, f"One of {', '.join(PRESETS)}.")
+CONFIG = option("config", Path, "Settings in TOML, such as a run's config.toml.")
+FOLD_COLUMN = option("fold_column", str, "The column that gives the folds.", panel=_TABLE)
+SCAN_OPTIONS = [
+    SET,
+    option(
+        "window",
+        list[str],
+        f"{', '.join(NAMED_WINDOWS)}, header or LEVEL/WIDTH; up to three in training. "
+        "For 8-bit images, the window in which they were saved.",
+        panel=_SCANS,
+    ),
+    option("series", str, "The DICOM series, by description, number or UID.", panel=_SCANS),
+    option("offset", float, "Added to 16-bit images to give Hounsfield units.", panel=_SCANS),
+    option("prewindowed", bool, "Accept NIfTI with values from 0 to 255.", False, _SCANS),
+]
+LABEL_OPTIONS = [
+    option("label", list[str], "The column to predict. May be repeated."),
+    *SCAN_OPTIONS,
+    option("skip_unreadable", bool, "Leave out scans that cannot be read.", False, _SCANS),
+    *(
+        option(f"{role}_column", str, f"The column that names the {role}.", panel=_TABLE)
+        for role in ("scan", "slice", "patient")
+    ),
+    option("positive", str, "The value that marks the finding.", panel=_TABLE),
+    option("blank", str, "What an empty label stands for; otherwise it is unknown.", panel=_TABLE),
+    option("sheet", str, "The sheet of a workbook.", panel=_TABLE),
+]
+OPTIONS = [*LABEL_OPTIONS, FOLD_COLUMN, CONFIG, SEED]
+COMPARE_OPTIONS = [
+    option("presets", list[str], "A preset to compare. May be repeated.", flag="--preset"),
+    option("sweep", list[str], "KEY=A,B,C: one recipe for each value. May be repeated."),
+    option("grid", str, f"One of {', '.join(GRIDS)}, or a TOML file."),
+    option("seeds", int, "How many seeds each recipe gets. 3 if not given."),
+    option("encoder", Path, "The output of pretrain, for a grid that needs one."),
+]

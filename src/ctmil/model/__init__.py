@@ -1,0 +1,19 @@
+"""Networks with their preprocessing and calibration."""
+
+from ctmil.model.description import Calibration, Description, Fold
+from ctmil.model.member import Member, Opinion, encode, scan_logits
+from ctmil.model.model import Model, load
+from ctmil.model.prediction import Prediction
+
+__all__ = [
+    "Calibration",
+    "Description",
+    "Fold",
+    "Member",
+    "Model",
+    "Opinion",
+    "Prediction",
+    "encode",
+    "load",
+    "scan_logits",
+]

@@ -1,0 +1,102 @@
+"""One trained network, and what it makes of a scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ctmil.networks import Encoder, Head
+from ctmil.networks.chunks import FEATURE_CHUNK_SLICES, in_chunks
+from ctmil.networks.head import Scores
+from ctmil.networks.lstm import spread_windows
+from ctmil.runtime.device import Runtime
+
+_TOP_SLICES = 3
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """Uncalibrated. The output is the last axis of each array."""
+
+    scan_logits: NDArray[np.float32]
+    slice_logits: NDArray[np.float32]
+    salience: NDArray[np.float32]
+    """[slice, output]: how much each slice stands out in this scan."""
+    weights: NDArray[np.float32]
+    """[slice or LSTM window, position, output]: the pooling's weights, which sum to 1."""
+    heat: NDArray[np.float32]
+    """[slice, row, column, output]: where to look within each slice, from 0 to 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    encoder: Encoder
+    head: Head
+
+    def examine(self, maps: Tensor, slice_labelled: Sequence[bool], runtime: Runtime) -> Opinion:
+        """`maps` is this member's `encode` of one scan."""
+        whole_slices = self.head.whole_slices
+        maps = maps.to(runtime.device).detach().requires_grad_(whole_slices)
+        # cuDNN refuses to differentiate an LSTM in evaluation mode, and the head has no dropout.
+        self.head.train()
+        with torch.set_grad_enabled(whole_slices), runtime.autocast():
+            scores = self.head.score(in_chunks(self.head.describe, maps, FEATURE_CHUNK_SLICES))
+            explained = [
+                scores.slice_logits[:, output].sum() if labelled else scores.bag_logits[0, output]
+                for output, labelled in enumerate(slice_labelled)
+            ]
+        ratings = scores.ratings[0].detach()
+        instances = ratings.flatten(0, 1)
+        weights = self.head.pooling.pool(instances[None]).weights.view(*ratings.shape[:2], -1)
+        salience = instances[:, 0].softmax(dim=0).view_as(weights).sum(dim=1)
+        if whole_slices:
+            heat = torch.stack([_grad_cam(logit, maps) for logit in explained], dim=-1)
+        else:
+            heat = ratings[:, :, 0].softmax(dim=1).view(*maps.shape[:3], -1)
+        parts = (
+            scan_logits(scores, [len(maps)], slice_labelled)[0],
+            scores.slice_logits,
+            spread_windows(salience, len(maps)),
+            weights,
+            _stretch(heat),
+        )
+        return Opinion(*(part.detach().cpu().numpy() for part in parts))
+
+
+def encode(encoder: Encoder, images: Tensor, runtime: Runtime) -> Tensor:
+    """The feature maps of one scan, rounded alike whether or not they pass through the cache."""
+    with torch.no_grad(), runtime.autocast():
+        return in_chunks(
+            lambda chunk: encoder(chunk).to(runtime.dtype),
+            images,
+            runtime.chunk_slices(encoder.size),
+        )
+
+
+def scan_logits(scores: Scores, lengths: Sequence[int], slice_labelled: Sequence[bool]) -> Tensor:
+    """[bag, output]: the pooled logit or, with slice labels, the mean of the top three slices."""
+    if not any(slice_labelled):
+        return scores.bag_logits
+    tops = [
+        bag.topk(min(_TOP_SLICES, len(bag)), dim=0).values.mean(dim=0)
+        for bag in scores.slice_logits.split(list(lengths))
+    ]
+    chosen = torch.tensor(slice_labelled, device=scores.bag_logits.device)
+    return torch.where(chosen, torch.stack(tops), scores.bag_logits)
+
+
+def _grad_cam(logit: Tensor, maps: Tensor) -> Tensor:
+    """ReLU(Σ_c mean(∂logit/∂A_c) · A_c) in each slice (Selvaraju et al., 2017)."""
+    (gradient,) = torch.autograd.grad(logit, maps, retain_graph=True)
+    importance = gradient.mean(dim=(1, 2), dtype=torch.float32).to(maps.dtype)
+    return torch.einsum("srcf,sf->src", maps.detach(), importance).float().relu()
+
+
+def _stretch(heat: Tensor) -> Tensor:
+    """Each slice from its own lowest to its own highest. One with no contrast is evenly 1."""
+    low = heat.amin(dim=(1, 2), keepdim=True)
+    span = heat.amax(dim=(1, 2), keepdim=True) - low
+    return torch.where(span > 0, (heat - low) / span, 1)

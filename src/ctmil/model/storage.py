@@ -1,0 +1,86 @@
+"""A model's two files. Opening them runs no code and needs no network."""
+
+import copy
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from pydantic import ValidationError
+from torch import nn
+
+from ctmil.config.loading import explain
+from ctmil.errors import InputError
+from ctmil.model.description import FORMAT, Description
+from ctmil.model.member import Member
+from ctmil.networks import Encoder, Head
+from ctmil.runtime.device import seeded
+from ctmil.runtime.files import write_json
+from ctmil.runtime.tensors import DamagedFileError, read_tensors, write_tensors
+
+_JSON = "model.json"
+_WEIGHTS = "weights.safetensors"
+
+
+def write_model(
+    folder: Path, description: Description, members: Sequence[Sequence[Member]]
+) -> None:
+    write_tensors(folder / _WEIGHTS, _bundle(description, members).state_dict())
+    write_json(folder / _JSON, description)
+
+
+def read_model(run: Path, device: torch.device) -> tuple[Description, list[list[Member]]]:
+    folder = run if (run / _JSON).is_file() else run / "model"
+    description = _read_description(folder / _JSON, run)
+    recipe = description.preprocessing
+    with seeded(0):
+        trunk = description.trunk.model_copy(update={"weights": "random"})
+        blank = Encoder(trunk, recipe.channels, recipe.size)
+        numbers = sorted({number for fold in description.folds for number in fold.encoders})
+        encoders = {n: copy.deepcopy(blank) if n != numbers[0] else blank for n in numbers}
+        outputs = len(description.outputs)
+        members = [
+            [
+                Member(encoders[number], Head(blank.features, outputs, description.network))
+                for number in fold.encoders
+            ]
+            for fold in description.folds
+        ]
+    bundle = _bundle(description, members)
+    try:
+        bundle.load_state_dict(read_tensors(folder / _WEIGHTS).tensors)
+    except (DamagedFileError, RuntimeError) as error:
+        raise InputError(
+            f"{folder / _WEIGHTS}: damaged, or not the weights of this model "
+            f"({str(error)[:200]}). Copy the whole model folder again."
+        ) from None
+    bundle.requires_grad_(False).to(device)
+    return description, members
+
+
+def _read_description(path: Path, run: Path) -> Description:
+    try:
+        content = json.loads(path.read_bytes())
+        if isinstance(content, dict) and content.get("format") in range(FORMAT + 1, 1000):
+            raise InputError(
+                f"{path}: saved in format {content['format']} by a newer ctmil; this one reads "
+                f"up to format {FORMAT}. Upgrade ctmil."
+            )
+        return Description.model_validate(content)
+    except OSError:
+        raise InputError(
+            f"{run}: no {_JSON} here. Give what `ctmil train` wrote, or its model folder."
+        ) from None
+    except ValueError as error:
+        cause = explain(error) if isinstance(error, ValidationError) else str(error)
+        raise InputError(f"{path}: damaged ({cause[:200]}). Copy the model again.") from None
+
+
+def _bundle(description: Description, members: Sequence[Sequence[Member]]) -> nn.ModuleDict:
+    """Names each network once, however many members share it."""
+    bundle = nn.ModuleDict()
+    for position, (fold, of_fold) in enumerate(zip(description.folds, members, strict=True)):
+        for index, (number, member) in enumerate(zip(fold.encoders, of_fold, strict=True)):
+            bundle[f"encoder_{number}"] = member.encoder
+            bundle[f"head_{position}_{index}"] = member.head
+    return bundle

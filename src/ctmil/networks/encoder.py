@@ -1,0 +1,120 @@
+"""A trunk made ready for CT."""
+
+import numpy as np
+import torch
+from timm.models import adapt_input_conv
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ctmil.config.settings import Trunk
+from ctmil.errors import InputError
+from ctmil.networks.folding import fold_batch_norm
+from ctmil.networks.trunks import build_trunk
+from ctmil.preprocessing.placement import Grid
+
+# Kernels are compiled for each batch size, so batches of patches are rounded up to few sizes.
+_PATCH_MULTIPLE = 16
+
+
+class Encoder(nn.Module):
+    """8-bit images [slice, channel, size, size] to maps [slice, row, column, feature].
+
+    It is built frozen. Batch norm keeps its statistics and dropout is off even when it is
+    fine-tuned, so a slice's features never depend on the slices beside it.
+    """
+
+    def __init__(self, settings: Trunk, channels: int = 1, size: int = 256) -> None:
+        super().__init__()
+        self.settings, self.channels, self.size = settings, channels, size
+        self.side = settings.patch_size or size
+        built = build_trunk(settings.name, settings.weights, self.side)
+        self.trunk, self.stride = built.network.eval(), built.stride
+        self.shift = built.grey_mean if settings.normalise else 0.0
+        self.gain = 1 / built.grey_deviation if settings.normalise else 1.0
+        _adapt_stem(self.trunk, channels)
+        example = torch.zeros(1, channels, self.side, self.side)
+        try:
+            fold_batch_norm(self.trunk, example)
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(
+                f"{settings.name} cannot take images of {self.side} pixels ({error}). "
+                "Change preprocessing.size or trunk.patch_size."
+            ) from None
+        self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        _, self.features, rows, columns = self._join(self.pyramid(example)).shape
+        self.map_shape = (size // self.side,) * 2 if settings.patch_size else (rows, columns)
+
+    def train(self, mode: bool = True) -> "Encoder":
+        return super().train(False)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.settings.patch_size:
+            return self._encode(images).permute(0, 2, 3, 1)
+        distinct, index = _distinct(cut_patches(images, self.side))
+        features = self._encode(distinct).mean(dim=(2, 3), dtype=torch.float32)
+        gathered = features.index_select(0, index.to(self.device))
+        return gathered.view(len(images), *self.map_shape, -1)
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        """Every stage as [image, feature, row, column], for images with values from 0 to 1."""
+        images = ((images - self.shift) * self.gain).contiguous(memory_format=torch.channels_last)
+        stages: list[Tensor] = self.trunk(images)
+        if getattr(self.trunk, "output_fmt", None) == "NHWC":
+            return [stage.permute(0, 3, 1, 2) for stage in stages]
+        return stages
+
+    def locate_cells(self) -> Grid:
+        """Padding moves where a cell looks: a ResNet's look at their corners, not their centres.
+
+        So the centre of the middle cell's view is measured, from the gradient on noise.
+        """
+        if self.settings.patch_size:
+            return Grid(self.side / self.size / 2, self.side / self.size)
+        shape = (2, self.channels, self.size, self.size)
+        noise = torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(self.device)
+        cell = self.map_shape[0] // 2
+        with torch.enable_grad():
+            maps = self._join(self.pyramid(noise.requires_grad_()))
+            (gradient,) = torch.autograd.grad(maps[:, :, cell, cell].square().sum(), noise)
+        heat = gradient.square().sum(dim=(0, 1)).cpu()
+        profile = heat.sum(dim=0) + heat.sum(dim=1)
+        centre = (profile * (torch.arange(self.size) + 0.5)).sum() / profile.sum()
+        within = (centre / self.stride - cell).nan_to_num(0.5).clamp(0, 1)
+        step = self.stride / self.size
+        return Grid(round(float(within), 2) * step, step)
+
+    def _encode(self, images: Tensor) -> Tensor:
+        return self._join(self.pyramid(images.to(self.device) / 255))
+
+    def _join(self, stages: list[Tensor]) -> Tensor:
+        *earlier, last = stages[-self.settings.stages :]
+        pooled = [functional.adaptive_avg_pool2d(stage, last.shape[2:]) for stage in earlier]  # type: ignore[arg-type]
+        return torch.cat([*pooled, last], dim=1) if pooled else last
+
+
+def cut_patches(images: Tensor, side: int) -> Tensor:
+    """[slice, channel, size, size] as [patch, channel, side, side], row by row."""
+    tiles = images.unfold(2, side, side).unfold(3, side, side)
+    return tiles.permute(0, 2, 3, 1, 4, 5).reshape(-1, images.shape[1], side, side)
+
+
+def _distinct(patches: Tensor) -> tuple[Tensor, Tensor]:
+    """Each different patch once, and every patch's place among those."""
+    rows = patches.cpu().contiguous().flatten(1).numpy()
+    keys = rows.view(np.dtype((np.void, rows[0].nbytes)))[:, 0]
+    _, first, index = np.unique(keys, return_index=True, return_inverse=True)
+    first = np.pad(first, (0, -len(first) % _PATCH_MULTIPLE))
+    return patches[torch.from_numpy(first)], torch.from_numpy(index)
+
+
+def _adapt_stem(trunk: nn.Module, channels: int) -> None:
+    """For one channel the filters are summed, which equals copying grey to red, green and blue."""
+    for module in trunk.modules():
+        if channels != 3 and isinstance(module, nn.Conv2d) and module.in_channels == 3:
+            module.weight = nn.Parameter(adapt_input_conv(channels, module.weight.detach()))
+            module.in_channels = channels
+            return

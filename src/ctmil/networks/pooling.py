@@ -1,0 +1,86 @@
+"""From a bag of instances to logits.
+
+The bag classifier is linear, so uᵀ(Σ aₖhₖ) + b = Σ aₖ(uᵀhₖ + b). Each instance is therefore rated
+on its own, with a salience and a logit, and only those two numbers are padded and pooled.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Pooled:
+    logits: Tensor
+    """[bag, output]"""
+    weights: Tensor
+    """[bag, instance, output]: each instance's share of the logit, and 0 on padding."""
+
+
+class Pooling(nn.Module):
+    def __init__(self, features: int, outputs: int = 1) -> None:
+        super().__init__()
+        self.classifier = nn.Linear(features, outputs)
+
+    def forward(self, instances: Tensor, mask: Tensor | None = None) -> Pooled:
+        """`instances` is [bag, instance, feature]; `mask` is False on padding."""
+        return self.pool(self.rate(instances), mask)
+
+    def rate(self, instances: Tensor) -> Tensor:
+        """[..., feature] as [..., 2, output]: the salience, then the logit."""
+        logits = self.classifier(instances).float()
+        return torch.stack([self._salience(instances, logits), logits], dim=-2)
+
+    def pool(self, ratings: Tensor, mask: Tensor | None = None) -> Pooled:
+        """`ratings` is [bag, instance, 2, output]."""
+        salience, logits = ratings.unbind(-2)
+        if mask is None:
+            mask = torch.ones(ratings.shape[:2], dtype=torch.bool, device=ratings.device)
+        if not mask.any(dim=1).all():
+            raise ValueError("A bag has no instances.")
+        padding = ~mask[..., None]
+        weights = self._weights(salience.masked_fill(padding, -torch.inf))
+        return Pooled((weights * logits.masked_fill(padding, 0)).sum(dim=1), weights)
+
+    def _salience(self, instances: Tensor, logits: Tensor) -> Tensor:
+        return logits
+
+    def _weights(self, salience: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class MeanPooling(Pooling):
+    """Classifies the mean instance."""
+
+    def _weights(self, salience: Tensor) -> Tensor:
+        present = (salience != -torch.inf).float()
+        return present / present.sum(dim=1, keepdim=True)
+
+
+class MaxPooling(Pooling):
+    """Takes the highest logit of any instance."""
+
+    def _weights(self, salience: Tensor) -> Tensor:
+        highest = (salience == salience.amax(dim=1, keepdim=True)).float()
+        return highest / highest.sum(dim=1, keepdim=True)
+
+
+class GatedAttention(Pooling):
+    """Pools a bag with weights softmax(wᵀ(tanh(Vh) ⊙ σ(Uh))) (Ilse et al., 2018).
+
+    Each output has its own w, so that each target gets its own map.
+    """
+
+    def __init__(self, features: int, outputs: int = 1, width: int = 128) -> None:
+        super().__init__(features, outputs)
+        self.gates = nn.Linear(features, 2 * width)
+        self.scorer = nn.Linear(width, outputs)
+
+    def _salience(self, instances: Tensor, logits: Tensor) -> Tensor:
+        content, gate = self.gates(instances).chunk(2, dim=-1)
+        salience: Tensor = self.scorer(content.tanh() * gate.sigmoid())
+        return salience.float()
+
+    def _weights(self, salience: Tensor) -> Tensor:
+        return salience.softmax(dim=1)

@@ -1,0 +1,129 @@
+"""Image networks by name. Each takes three channels and returns its stages, finest first."""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from statistics import mean
+
+import timm
+import torchvision
+from safetensors import SafetensorError
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.models import load_state_dict
+from torch import Tensor, nn
+
+from ctmil.errors import InputError, nearest
+
+# The index after each stage's last layer, and the stride there.
+_TORCHVISION_STAGES = {
+    "alexnet": {2: 4, 5: 8, 12: 16, 13: 32},
+    "googlenet": {1: 2, 4: 4, 7: 8, 13: 16, 16: 32},
+}
+
+
+@dataclass(frozen=True)
+class Built:
+    network: nn.Module
+    stride: int
+    """Of the last stage, in pixels."""
+    grey_mean: float = mean(IMAGENET_DEFAULT_MEAN)
+    grey_deviation: float = mean(IMAGENET_DEFAULT_STD)
+
+
+class Stages(nn.ModuleList):
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = []
+        for stage in self:
+            images = stage(images)
+            maps.append(images)
+        return maps
+
+
+def build_trunk(name: str, weights: str, side: int) -> Built:
+    """`weights` is `pretrained`, `random` or a file; `side` is that of the input in pixels."""
+    if weights not in ("pretrained", "random") and not Path(weights).is_file():
+        raise InputError(
+            f"trunk.weights: there is no file {weights}. "
+            "Give a file, the output of `ctmil pretrain`, `pretrained` or `random`."
+        )
+    if name == "lenet":
+        if weights not in ("pretrained", "random"):
+            raise InputError("LeNet takes no weights file. Use --set trunk.weights=random.")
+        return Built(_lenet(side), side)
+    if name not in _TORCHVISION_STAGES and not timm.is_model(name):
+        known = [*timm.list_models(), *_TORCHVISION_STAGES, "lenet"]
+        raise InputError(f"trunk.name: there is no trunk {name!r}. {nearest(name, known)}")
+    try:
+        if name in _TORCHVISION_STAGES:
+            return _from_torchvision(name, weights)
+        return _from_timm(name, weights, side)
+    except (OSError, RuntimeError, EOFError, pickle.PickleError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        if weights == "pretrained":
+            raise InputError(
+                f"The pretrained weights of {name} could not be fetched ({cause}). Download them "
+                "on another machine and pass the local file with --set trunk.weights=FILE."
+            ) from None
+        raise InputError(f"{name} cannot be built with the weights {weights} ({cause}).") from None
+
+
+def _lenet(side: int) -> Stages:
+    """As in Ilse et al. (2018). There are no pretrained weights for it."""
+    if side > 128:
+        raise InputError("LeNet is for patches. Use --preset patch-mil, or set trunk.patch_size.")
+    inner_side = ((side - 4) // 2 - 4) // 2
+    return Stages(
+        [
+            nn.Sequential(nn.Conv2d(3, 20, 5), nn.ReLU(), nn.MaxPool2d(2)),
+            nn.Sequential(nn.Conv2d(20, 50, 5), nn.ReLU(), nn.MaxPool2d(2)),
+            # The linear layer, as a convolution that covers its whole input.
+            nn.Sequential(nn.Conv2d(50, 500, inner_side), nn.ReLU()),
+        ]
+    )
+
+
+def _from_torchvision(name: str, weights: str) -> Built:
+    options = {"aux_logits": True, "init_weights": False} if name == "googlenet" else {}
+    named = "DEFAULT" if weights == "pretrained" else None
+    network = torchvision.models.get_model(name, weights=named, **options)
+    if weights == "random":
+        for module in network.modules():
+            if isinstance(module, nn.Conv2d):
+                nn.init.kaiming_normal_(module.weight)
+    elif named is None:
+        network.load_state_dict(load_state_dict(weights))
+    layers: Sequence[nn.Module] = list(getattr(network, "features", network).children())
+    ends = _TORCHVISION_STAGES[name]
+    stages = Stages(nn.Sequential(*layers[start:end]) for start, end in pairwise([0, *ends]))
+    stride = max(ends.values())
+    return Built(stages, stride, 0.5, 0.5) if name == "googlenet" else Built(stages, stride)
+
+
+def _from_timm(name: str, weights: str, side: int) -> Built:
+    config = timm.get_pretrained_cfg(name, allow_unregistered=True)
+    sized = {"img_size": side} if config is not None and config.fixed_input_size else {}
+    local = weights not in ("pretrained", "random")
+    network = timm.create_model(
+        name,
+        pretrained=weights != "random",
+        pretrained_cfg_overlay={"file": weights, "custom_load": False} if local else None,
+        features_only=True,
+        **sized,
+    )
+    if local:
+        _refuse_partial_load(network, weights)
+    details = network.pretrained_cfg
+    stride = network.feature_info.reduction()[-1]
+    return Built(network, stride, mean(details["mean"]), mean(details["std"]))
+
+
+def _refuse_partial_load(network: nn.Module, weights: str) -> None:
+    """timm loads a feature extractor leniently, and leaves what the file lacks at random."""
+    offered = [tensor.shape for tensor in load_state_dict(weights).values()]
+    for name, parameter in network.named_parameters():
+        if parameter.dim() > 1 and name.endswith("weight"):
+            if parameter.shape not in offered:
+                raise RuntimeError(f"the file has nothing for {name}")
+            offered.remove(parameter.shape)

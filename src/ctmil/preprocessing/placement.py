@@ -1,0 +1,87 @@
+"""Which part of a scan the network sees, and the way back to the scan's own pixels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctmil.config.settings import Preprocessing
+from ctmil.scans import Scan, body_mask
+
+Floats = NDArray[np.float32]
+
+_OUTLINE_SLICES = 16
+_OUTLINE_SIDE = 128
+_MARGIN = 1.03
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where a map's cells look, in fractions of the prepared image's side."""
+
+    first: float
+    step: float
+
+
+@dataclass(frozen=True)
+class Span:
+    """The pixels seen along one axis of a scan. They may reach past its edges."""
+
+    start: int
+    length: int
+    limit: int
+
+    def weights(self, grid: Grid, cells: int) -> Floats:
+        """[pixel, cell]: linear interpolation that fades to zero beyond the outer cells."""
+        fractions = (np.arange(self.limit) + 0.5 - self.start) / self.length
+        distances = (fractions[:, None] - grid.first) / grid.step - np.arange(cells)
+        seen = (fractions > 0) & (fractions < 1)
+        return np.asarray(np.maximum(1 - np.abs(distances), 0) * seen[:, None], np.float32)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A box in the scan that is square in millimetres."""
+
+    rows: Span
+    columns: Span
+
+    def to_scan(self, maps: Floats, grid: Grid) -> Floats:
+        """[slice, cell row, cell column] as [slice, row, column] of `Scan.pixels`."""
+        down, across = self._weights(maps, grid)
+        return np.asarray(down @ maps @ across.T)
+
+    def peaks(self, maps: Floats, grid: Grid) -> NDArray[np.intp]:
+        """[slice, 2]: the hottest pixel of `to_scan`, found without making the whole map."""
+        down, across = self._weights(maps, grid)
+        rows, columns = _corners(down), _corners(across)
+        hottest = (down[rows] @ maps @ across[columns].T).reshape(len(maps), -1).argmax(axis=1)
+        return np.stack([rows[hottest // len(columns)], columns[hottest % len(columns)]], axis=1)
+
+    def _weights(self, maps: Floats, grid: Grid) -> tuple[Floats, Floats]:
+        return self.rows.weights(grid, maps.shape[1]), self.columns.weights(grid, maps.shape[2])
+
+
+def _corners(weights: Floats) -> NDArray[np.intp]:
+    """The pixels beside each cell's centre: between them a map is linear, so holds no peak."""
+    beside = weights.argmax(axis=0)[:, None] + np.array([-1, 0, 1])
+    return np.unique(beside.clip(0, len(weights) - 1))
+
+
+def place(scan: Scan, settings: Preprocessing) -> Placement:
+    shape = np.array(scan.pixels.shape[1:])
+    spacing = np.array(scan.pixel_spacing_mm or (1.0, 1.0))
+    low, high = _body_box(scan) if settings.crop else (np.zeros(2), shape)
+    side = ((high - low) * spacing).max() * (_MARGIN if settings.crop else 1)
+    lengths = np.maximum(np.rint((settings.field_of_view_mm or side) / spacing), 1)
+    starts = (low + high - lengths) // 2
+    return Placement(*(Span(*map(int, axis)) for axis in zip(starts, lengths, shape, strict=True)))
+
+
+def _body_box(scan: Scan) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Taken from every slice, since the slice that is skipped could hold the finding."""
+    step = max(min(scan.pixels.shape[1:]) // _OUTLINE_SIDE, 1)
+    slabs = np.array_split(scan.pixels[:, ::step, ::step], min(_OUTLINE_SLICES, len(scan.pixels)))
+    body = np.any([body_mask(slab.max(axis=0), scan.hounsfield) for slab in slabs], axis=0)
+    inside = np.argwhere(body if body.mean() > 0.02 else np.ones_like(body))
+    return inside.min(axis=0) * step, (inside.max(axis=0) + 1) * step

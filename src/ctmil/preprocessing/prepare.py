@@ -1,0 +1,103 @@
+"""Windowing and resampling."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ctmil.config.settings import Preprocessing
+from ctmil.config.windows import Window
+from ctmil.errors import InputError
+from ctmil.preprocessing.placement import Placement, place
+from ctmil.scans import Scan, ScanSummary
+
+_WIDEST_VIEW = 8
+"""A field of view may be this many times the scan's own."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    images: NDArray[np.uint8]
+    """[slice, channel, size, size]"""
+    placement: Placement
+
+
+def apply_window(hounsfield: NDArray[Any], level: float, width: float) -> NDArray[np.uint8]:
+    """255 · clip((HU − level + width/2) / width, 0, 1), rounded."""
+    values = hounsfield.astype(np.float32)
+    values *= 255 / width
+    values += 128 - level * 255 / width
+    return values.clip(0, 255, out=values).astype(np.uint8)
+
+
+class Recipe(Preprocessing):
+    """Preprocessing with its windows settled, as a model stores it."""
+
+    eight_bit: bool = False
+    """8-bit images are known to show what the windows show."""
+
+    @property
+    def channels(self) -> int:
+        return max(len(self.windows), 1)
+
+    def given(self, window: Window) -> Self:
+        """For scans of the other kind, once the user has said which window the 8-bit ones have."""
+        if self.windows and self.windows != (window,):
+            raise InputError(
+                f"The model was trained with the window {' and '.join(map(str, self.windows))}, "
+                f"which --window cannot change to {window}. Leave it out for scans in Hounsfield "
+                "units. For 8-bit images, train with the one window in which they were saved."
+            )
+        return self.model_copy(update={"windows": (window,), "eight_bit": True})
+
+    def check(self, name: str, scan: Scan | ScanSummary) -> None:
+        if scan.hounsfield and not self.windows:
+            raise InputError(
+                f"{name}: the scan is in Hounsfield units, but the model was trained on 8-bit "
+                "images whose window it does not know. Name that window with --window."
+            )
+        if not scan.hounsfield and not self.eight_bit:
+            raise InputError(
+                f"{name}: the scan is 8-bit, but the model was trained on Hounsfield units with "
+                f"the window {' and '.join(map(str, self.windows))}. Give it the original scan "
+                "or, if the images were saved in the model's one window, say so with --window."
+            )
+        if self.field_of_view_mm and scan.pixel_spacing_mm is None:
+            raise InputError(
+                f"{name}: the scan has no pixel spacing, which preprocessing.field_of_view_mm "
+                "needs. Use DICOM or NIfTI, or train without that setting."
+            )
+
+    def prepare(self, scan: Scan, slices: slice = slice(None)) -> Prepared:
+        self.check(scan.name, scan)
+        _check_values(scan)
+        placement = place(scan, self)
+        rows, columns = placement.rows, placement.columns
+        if max(rows.length, columns.length) > _WIDEST_VIEW * max(rows.limit, columns.limit):
+            raise InputError(
+                f"{scan.name}: with a pixel spacing of {scan.pixel_spacing_mm} mm the scan would "
+                "be a speck in the view. Check its spacing and preprocessing.field_of_view_mm."
+            )
+        box = (columns.start, rows.start, columns.start + columns.length, rows.start + rows.length)
+        windows = [
+            (window.from_header and scan.header_window) or (window.level, window.width)
+            for window in self.windows
+        ]
+        wanted = scan.pixels[slices]
+        images = np.empty((len(wanted), self.channels, self.size, self.size), np.uint8)
+        for pixels, image in zip(wanted, images, strict=True):
+            for channel in range(self.channels):
+                grey = apply_window(pixels, *windows[channel]) if scan.hounsfield else pixels
+                view = Image.fromarray(grey).crop(box)
+                image[channel] = view.resize((self.size, self.size), Image.Resampling.BILINEAR)
+        return Prepared(images, placement)
+
+
+def _check_values(scan: Scan) -> None:
+    """The readers guarantee this; a `Scan` made by hand may not."""
+    if not scan.hounsfield and scan.pixels.dtype != np.uint8:
+        raise InputError(f"{scan.name}: without Hounsfield units the pixels must be uint8.")
+    if scan.pixels.dtype.kind == "f" and not np.isfinite(scan.pixels).all():
+        raise InputError(f"{scan.name}: some pixels are not numbers. Set them to -1024, as air.")

@@ -1,0 +1,1 @@
+"""Devices, files, the cache and progress. Only `device` and `tensors` import torch."""

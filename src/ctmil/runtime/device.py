@@ -1,0 +1,62 @@
+"""Where and in what precision networks run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from ctmil.config.settings import Hardware
+from ctmil.errors import InputError
+
+# A CPU is fastest while a chunk's activations fit its cache; a GPU needs far more to be busy.
+_CHUNK_PIXELS = {"cpu": 16 * 256**2, "mps": 32 * 256**2, "cuda": 64 * 256**2}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype
+    fixed_chunk_slices: int | None = None
+
+    @classmethod
+    def choose(cls, hardware: Hardware) -> Self:
+        present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+        kind: str = hardware.device
+        if kind == "auto":
+            kind = next(name for name, found in present.items() if found)
+        elif not present[kind]:
+            raise InputError(f"There is no {kind} device here. Use --set hardware.device=auto.")
+        half = hardware.precision == "bfloat16" or (
+            hardware.precision == "auto" and _has_bfloat16(kind)
+        )
+        dtype = torch.bfloat16 if half else torch.float32
+        return cls(torch.device(kind), dtype, hardware.chunk_slices)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def chunk_slices(self, size: int) -> int:
+        """How many images of this side go through a trunk at once."""
+        return self.fixed_chunk_slices or max(1, _CHUNK_PIXELS[self.device.type] // size**2)
+
+    def __str__(self) -> str:
+        return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def _has_bfloat16(kind: str) -> bool:
+    """In hardware: emulated bfloat16 is slower than float32."""
+    if kind == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return kind == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+@contextmanager
+def seeded(*keys: int) -> Iterator[np.random.Generator]:
+    """Random numbers that depend on the keys alone. The caller's torch state is put back."""
+    rng = np.random.default_rng([len(keys), *keys])
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+        yield rng

@@ -1,0 +1,70 @@
+"""Tensors on disk, as safetensors with a checksum."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ctmil.runtime.files import atomic
+
+
+class DamagedFileError(Exception):
+    """The file is missing, cut short or changed."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    tensors: dict[str, Tensor]
+    details: Any
+
+
+def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
+    hasher = xxhash.xxh3_128(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        hasher.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
+        hasher.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return hasher.hexdigest()
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], details: Any = None) -> None:
+    # Copies, because safetensors refuses shared storage such as an LSTM's on a GPU.
+    plain = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }
+    text = json.dumps(details)
+    with atomic(path) as partial:
+        partial.touch()
+        usual_mode = partial.stat().st_mode
+        try:
+            save_file(plain, partial, {"ctmil": f"{digest(plain, text)} {text}"})
+        except SafetensorError as error:
+            raise OSError(f"{path}: {error}") from None
+        partial.chmod(usual_mode)
+
+
+def read_tensors(path: Path) -> Saved:
+    try:
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+            checksum, _, text = (file.metadata() or {}).get("ctmil", "").partition(" ")
+    except (OSError, SafetensorError) as error:
+        raise DamagedFileError(str(error)) from None
+    if digest(tensors, text) != checksum:
+        raise DamagedFileError("its checksum does not match")
+    return Saved(tensors, json.loads(text))
+
+
+def written_by_ctmil(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            return "ctmil" in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False

@@ -1,0 +1,111 @@
+"""Prepared images and frozen features, in the cache by content and settings.
+
+Training reads them from disk as it needs them, so memory does not grow with the cohort.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ctmil.cohort import Case
+from ctmil.config.inputs import Reading
+from ctmil.errors import InputError
+from ctmil.model import encode
+from ctmil.networks import Encoder
+from ctmil.networks.chunks import FEATURE_CHUNK_SLICES
+from ctmil.preprocessing.placement import Placement, Span
+from ctmil.preprocessing.prepare import Recipe
+from ctmil.runtime.cache import cache_path
+from ctmil.runtime.device import Runtime
+from ctmil.runtime.prefetch import prefetch
+from ctmil.runtime.progress import track
+from ctmil.runtime.tensors import DamagedFileError, digest, read_tensors, write_tensors
+from ctmil.scans import content_hash
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """One scan's images or features: a file whose last bytes are a tensor with slices first."""
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    placement: Placement
+
+    @classmethod
+    def open(cls, path: Path) -> "Stored | None":
+        """None if the entry is missing or damaged."""
+        try:
+            saved = read_tensors(path)
+        except DamagedFileError:
+            return None
+        values = saved.tensors["values"]
+        placement = Placement(*(Span(*span) for span in saved.details))
+        return cls(path, tuple(values.shape), values.dtype, placement)
+
+    @classmethod
+    def write(cls, path: Path, values: Tensor, placement: Placement) -> "Stored":
+        write_tensors(path, {"values": values}, astuple(placement))
+        return cls(path, tuple(values.shape), values.dtype, placement)
+
+    def read(self, start: int = 0, count: int | None = None) -> Tensor:
+        count = self.shape[0] - start if count is None else min(count, self.shape[0] - start)
+        slice_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        values = torch.empty(count * slice_bytes, dtype=torch.uint8)
+        with self.path.open("rb") as file:
+            file.seek((start - self.shape[0]) * slice_bytes, 2)
+            file.readinto(values.numpy().data)
+        return values.view(self.dtype).view(count, *self.shape[1:])
+
+    @cached_property
+    def moments(self) -> Tensor:
+        """[3, feature]: the count, sum and sum of squares over all positions."""
+        total = torch.zeros(3, self.shape[-1], dtype=torch.float64)
+        for start in range(0, self.shape[0], FEATURE_CHUNK_SLICES):
+            rows = self.read(start, FEATURE_CHUNK_SLICES).flatten(0, -2).float()
+            total[0] += len(rows)
+            total[1] += rows.sum(dim=0)
+            total[2] += rows.square().sum(dim=0)
+        return total
+
+
+@dataclass(frozen=True)
+class Store:
+    recipe: Recipe
+    reading: Reading
+    runtime: Runtime
+
+    def images(self, cases: Sequence[Case]) -> dict[Case, Stored]:
+        stored = track(prefetch(self._images, cases), "Preparing images", len(cases))
+        return dict(zip(cases, stored, strict=True))
+
+    def features(self, cases: Sequence[Case], encoder: Encoder) -> dict[Case, Stored]:
+        layout = encoder.settings.model_dump(include={"name", "stages", "patch_size", "normalise"})
+        network = (layout, digest(encoder.state_dict()), str(self.runtime))
+        paths = {case: cache_path("features", self._key(case), network) for case in cases}
+        found = {case: entry for case in cases if (entry := Stored.open(paths[case]))}
+        if missing := [case for case in cases if case not in found]:
+            ready = track(prefetch(self._images, missing), "Encoding", len(missing))
+            for case, images in zip(missing, ready, strict=True):
+                maps = encode(encoder, images.read(), self.runtime)
+                found[case] = Stored.write(paths[case], maps, images.placement)
+        return found
+
+    def _key(self, case: Case) -> object:
+        summary = case.summary
+        return self.recipe, summary.content_hash, summary.pixel_spacing_mm, summary.header_window
+
+    def _images(self, case: Case) -> Stored:
+        path = cache_path("images", self._key(case))
+        if entry := Stored.open(path):
+            return entry
+        scan = case.source.read(self.reading)
+        if content_hash(scan) != case.summary.content_hash:
+            raise InputError(f"{case.source.path}: changed during this run. Run it again.")
+        prepared = self.recipe.prepare(scan)
+        return Stored.write(path, torch.from_numpy(prepared.images), prepared.placement)

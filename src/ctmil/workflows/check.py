@@ -1,0 +1,96 @@
+"""`ctmil check`: what will be read, and every problem, before any training."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctmil.cohort import Case, Cohort, describe, read_labels
+from ctmil.config.settings import Settings
+from ctmil.errors import InputError
+from ctmil.preprocessing.choice import choose_recipe, describe_windows
+from ctmil.report.sheets import write_sheet
+from ctmil.report.text import Summary
+from ctmil.runtime.cache import cache_path
+from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
+from ctmil.runtime.prefetch import prefetch
+from ctmil.runtime.progress import track
+from ctmil.workflows.options import Options, PathLike, settings_from
+from ctmil.workflows.survey import cohort_fingerprint, gather, remarks
+
+_SHEET_SCANS = 120
+
+
+@dataclass(frozen=True)
+class Checked:
+    cohort: Cohort
+    errors: list[str]
+    """What would stop `train`."""
+    remarks: list[str]
+    contact_sheet: Path | None
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    def summary(self) -> Summary:
+        classes = describe(self.cohort) if self.cohort.cases else []
+        rows = [[key, *(row[key] for row in classes)] for key in (classes[0] if classes else ())]
+        lines = [*self.remarks, *(f"Problem: {error}" for error in self.errors)]
+        if self.contact_sheet:
+            lines.append(f"Contact sheet: {self.contact_sheet}")
+        lines.append("No problem stops training." if self.ok else "Mend these before training.")
+        return Summary(rows, lines)
+
+
+def check(
+    scans: PathLike,
+    labels: PathLike | None = None,
+    *,
+    out: PathLike | None = None,
+    **options: Unpack[Options],
+) -> Checked:
+    """Returns the problems and does not raise them. Without `out`, the sheet goes to the cache."""
+    settings, errors, table, sheet = settings_from(options), [], None, None
+    if out is not None:
+        refuse_if_taken(Path(out))
+    try:
+        table = None if labels is None else read_labels(labels, settings.table)
+    except InputError as error:
+        errors.append(str(error))
+    cohort = gather(Path(scans), table, settings, split=table is not None)
+    errors += [problem.message for problem in cohort.problems if problem.fatal]
+    notes = remarks(cohort)
+    if cohort.cases:
+        job = fingerprint("check", settings, cohort_fingerprint(cohort))
+        folder = cache_path("sheets", job) if out is None else Path(out)
+        with claim(folder, job):
+            try:
+                notes.append(_write_contact_sheet(folder / "contact-sheet.png", cohort, settings))
+                sheet = folder / "contact-sheet.png"
+            except InputError as error:
+                errors.append(str(error))
+    return Checked(cohort, errors, notes, sheet)
+
+
+def _write_contact_sheet(path: Path, cohort: Cohort, settings: Settings) -> str:
+    """Each scan's middle slice in every window, as the network gets it."""
+    recipe = choose_recipe(settings.preprocessing, [case.summary for case in cohort.cases])
+    for case in cohort.cases:
+        recipe.check(case.name, case.summary)
+
+    def tiles(case: Case) -> list[tuple[str, NDArray[np.uint8]]]:
+        middle = case.summary.shape[0] // 2
+        image = recipe.prepare(case.source.read(settings.reading), slice(middle, middle + 1))
+        found = [
+            name for name, value in zip(cohort.outputs, case.labels, strict=True) if value == 1
+        ]
+        return [(f"{case.name}\n{', '.join(found)}", channel) for channel in image.images[0]]
+
+    picks = np.linspace(0, len(cohort.cases) - 1, min(_SHEET_SCANS, len(cohort.cases)))
+    cases = [cohort.cases[round(pick)] for pick in picks]
+    drawn = track(prefetch(tiles, cases, ahead=4), "Contact sheet", len(cases))
+    write_sheet(path, [tile for of_case in drawn for tile in of_case], columns=12, side=160)
+    return describe_windows(recipe)

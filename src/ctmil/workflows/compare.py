@@ -1,0 +1,113 @@
+"""`ctmil compare`: several recipes on the same folds, over several seeds."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Unpack
+
+import pandas as pd
+
+from ctmil.cohort import Cohort, Labels, read_labels
+from ctmil.cohort.tasks import apply_task
+from ctmil.config.grids import Variant, list_variants
+from ctmil.config.loading import changed, load_settings
+from ctmil.config.settings import Settings
+from ctmil.errors import InputError
+from ctmil.report.text import Summary
+from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
+from ctmil.runtime.progress import say
+from ctmil.workflows.comparison import Run, summarise, write_comparison
+from ctmil.workflows.cross_validation import cross_validate
+from ctmil.workflows.job import plan_job
+from ctmil.workflows.options import Options, PathLike, changes_from
+from ctmil.workflows.survey import admit, cohort_fingerprint, gather
+from ctmil.workflows.train import write_run
+
+_DEFAULT_SEEDS = 3
+
+
+@dataclass(frozen=True)
+class Compared:
+    out: Path
+    table: pd.DataFrame = field(repr=False)
+    ok: bool = True
+
+    def summary(self) -> Summary:
+        return Summary(summarise(self.table), [f"Results: {self.out / 'comparison.md'}"])
+
+
+def compare(
+    scans: PathLike,
+    labels: PathLike,
+    *,
+    out: PathLike,
+    presets: Sequence[str] = (),
+    sweep: Sequence[str] | str = (),
+    grid: PathLike | None = None,
+    seeds: int | None = None,
+    encoder: PathLike | None = None,
+    **options: Unpack[Options],
+) -> Compared:
+    """Differences are from the first recipe of each task. Finished runs are not made again.
+
+    `sweep` holds `KEY=A,B,C`; `grid` is a ready-made grid's name or a TOML file; `encoder` is the
+    output of `pretrain`, for the rows of a grid that need one.
+    """
+    folder, seeds = Path(out), _DEFAULT_SEEDS if seeds is None else seeds
+    refuse_if_taken(folder)
+    if seeds < 1:
+        raise InputError("--seeds is how many seeds to run, and must be at least 1.")
+    variants = list_variants(presets, sweep, grid, encoder)
+    recipes = {variant.name: _settings(variant, options) for variant in variants}
+    first = next(iter(recipes.values()))
+    if len({_inputs(settings) for settings in recipes.values()}) > 1:
+        raise InputError(
+            "Recipes can be compared only on the same scans, labels and folds: the table, reading, "
+            "seed and outer fold settings cannot be swept. For several seeds, give --seeds."
+        )
+    table = read_labels(labels, first.table)
+    cohort = gather(Path(scans), table, changed(first, {"task": "separate"}), split=True)
+    admit(cohort)
+    cohorts = {name: apply_task(cohort, settings.task) for name, settings in recipes.items()}
+    runs: dict[str, list[Run]] = {}
+    with claim(folder, fingerprint("compare", recipes, cohort_fingerprint(cohort))):
+        for offset in range(seeds):
+            for index, (name, settings) in enumerate(recipes.items(), 1):
+                seed = first.seed + offset
+                say(f"{name} ({index} of {len(recipes)}), seed {seed}")
+                slug = re.sub(r"[^\w.]+", "-", name).strip("-")[:80]
+                place = folder / "runs" / f"{index:02}-{slug}" / f"seed-{seed}"
+                run = _run(place, changed(settings, {"seed": seed}), cohorts[name], table)
+                runs.setdefault(name, []).append(run)
+        return Compared(folder, write_comparison(folder, runs))
+
+
+def _settings(variant: Variant, options: Options) -> Settings:
+    """The user's changes override what a grid shares, but not what tells its rows apart."""
+    changes = {**variant.shared, **changes_from(options), **variant.own}
+    settings = load_settings(
+        variant.preset or options.get("preset"), options.get("config"), changes
+    )
+    if settings.validation.fold_seed is None:
+        settings = changed(settings, {"validation.fold_seed": settings.seed})
+    return settings
+
+
+def _inputs(settings: Settings) -> str:
+    folds = settings.validation.model_dump(include={"folds", "fold_seed", "test_fold"})
+    return fingerprint(settings.table, settings.reading, settings.seed, folds)
+
+
+def _run(folder: Path, settings: Settings, cohort: Cohort, table: Labels) -> Run:
+    # scans.csv is written last, so a run that has it is whole.
+    if not (folder / "scans.csv").exists():
+        job = plan_job(settings, cohort)
+        write_run(folder, job, cross_validate(job, table.targets))
+    text = dict.fromkeys(["scan", "patient", "target"], str)
+    scans, slices = (
+        pd.read_csv(folder / name, dtype=text, keep_default_na=False, na_values=[""])
+        for name in ("scans.csv", "slices.csv")
+    )
+    return Run(settings.task, scans, slices, json.loads((folder / "metrics.json").read_bytes()))

@@ -1,0 +1,26 @@
+"""`ctmil demo`: the ordinary pipeline on a phantom cohort."""
+
+from pathlib import Path
+
+from ctmil.config.loading import Changes
+from ctmil.runtime.files import claim, fingerprint
+from ctmil.runtime.progress import console, say
+from ctmil.scans.phantoms import write_cohort
+from ctmil.workflows.check import check
+from ctmil.workflows.options import Options, PathLike, settings_from
+from ctmil.workflows.results import Results
+from ctmil.workflows.train import train
+
+_SCANS = 60
+
+
+def demo(out: PathLike = "ctmil-demo", *, seed: int | None = None, set: Changes = ()) -> Results:
+    """Writes DICOM phantoms with their labels and masks to `out/data`, and the run to `out/run`."""
+    folder, options = Path(out), Options(label="lesion", seed=seed, set=set)
+    settings = settings_from(options)
+    with claim(folder, fingerprint("demo", settings)):
+        say(f"Writing {_SCANS} phantom head scans to {folder / 'data'}")
+        data = write_cohort(folder / "data", scans=_SCANS, seed=settings.seed)
+        checked = check(data.scans, data.slice_labels, out=folder / "check", **options)
+        console.print(checked.summary(), crop=False)
+        return train(data.scans, data.slice_labels, out=folder / "run", **options)

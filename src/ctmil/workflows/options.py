@@ -1,0 +1,67 @@
+"""The options that several commands share. Each is a short way to give one setting."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from ctmil.config.loading import Changes, load_settings, parse_changes
+from ctmil.config.settings import Settings
+from ctmil.errors import InputError, nearest
+
+PathLike = Path | str
+
+
+class ScanOptions(TypedDict, total=False):
+    set: Changes
+    window: str | Sequence[str] | None
+    series: str | int | None
+    offset: float | None
+    prewindowed: bool
+
+
+class LabelOptions(ScanOptions, total=False):
+    label: str | Sequence[str] | None
+    scan_column: str | None
+    slice_column: str | None
+    patient_column: str | None
+    positive: str | int | None
+    blank: str | int | None
+    sheet: str | None
+    skip_unreadable: bool
+
+
+class Options(LabelOptions, total=False):
+    preset: str | None
+    config: PathLike | None
+    seed: int | None
+    fold_column: str | None
+
+
+_KEYS = {
+    "window": "preprocessing.windows",
+    "label": "table.labels",
+    **{name: name for name in ("seed", "skip_unreadable")},
+    **{name: f"reading.{name}" for name in ("series", "offset", "prewindowed")},
+    **{name: f"table.{name}" for name in ("positive", "blank", "sheet")},
+    **{f"{role}_column": f"table.{role}_column" for role in ("scan", "slice", "patient", "fold")},
+}
+
+
+def changes_from(options: Mapping[str, Any]) -> dict[str, Any]:
+    changes = parse_changes(options.get("set") or ())
+    for name, value in options.items():
+        if name in ("set", "preset", "config") or value is None or value is False:
+            continue
+        if name not in _KEYS:
+            raise InputError(f"There is no option {name!r}. {nearest(name, _KEYS)}")
+        if name == "label" and isinstance(value, str):
+            value = [value]
+        if name == "window" and len(value) == 1:
+            value = value[0]
+        if value not in ([], ()):
+            changes[_KEYS[name]] = value
+    return changes
+
+
+def settings_from(options: Mapping[str, Any]) -> Settings:
+    return load_settings(options.get("preset"), options.get("config"), changes_from(options))

@@ -1,0 +1,36 @@
+"""`ctmil predict`: apply a model to new scans."""
+
+from pathlib import Path
+from typing import Unpack
+
+from ctmil.cohort import assemble
+from ctmil.errors import InputError
+from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
+from ctmil.scans import find_scans
+from ctmil.workflows.options import PathLike, ScanOptions
+from ctmil.workflows.results import Results, write_results
+from ctmil.workflows.scoring import Scorer
+from ctmil.workflows.survey import remarks, tell
+
+
+def predict(
+    run: PathLike, scans: PathLike, *, out: PathLike, **options: Unpack[ScanOptions]
+) -> Results:
+    """A scan that fails gets a row with the reason. If they all do, the first reason is raised."""
+    folder = Path(out)
+    refuse_if_taken(folder)
+    scorer = Scorer.open(Path(run), options)
+    sources = find_scans(scans)
+    # Known before any scan is read, so that a taken folder is refused before the work.
+    files = [(source.name, [str(file.absolute()) for file in source.files]) for source in sources]
+    with claim(folder, fingerprint("predict", scorer.fingerprint, files)):
+        surveyed, by_name = scorer.score(sources)
+        failures = {found.source.name: found.error for found in surveyed if found.error}
+        read = [found for found in surveyed if found.summary]
+        cohort = assemble(read, None, folds=None, seed=0)
+        tell(remarks(cohort))
+        predictions = {case: by_name[case.name] for case in cohort.cases}
+        results = write_results(folder, cohort, predictions, failures, {})
+    if not predictions:
+        raise InputError(f"No scan could be scored. {next(iter(failures.values()))}")
+    return results

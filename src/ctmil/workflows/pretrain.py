@@ -1,0 +1,162 @@
+"""`ctmil pretrain`: PCRL on unlabelled scans, and the same inside a fold."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctmil.cohort import Case, read_labels
+from ctmil.config.loading import changed, read_toml, to_toml
+from ctmil.errors import InputError
+from ctmil.model.pretrained import ENCODER_FILE, write_encoder
+from ctmil.networks import PCRL, Encoder
+from ctmil.report.sheets import write_sheet
+from ctmil.report.text import Summary
+from ctmil.runtime.cache import cache_path
+from ctmil.runtime.device import seeded
+from ctmil.runtime.files import claim, fingerprint, refuse_if_taken, write_json, write_text
+from ctmil.runtime.progress import bar
+from ctmil.runtime.tensors import DamagedFileError, digest, read_tensors, write_tensors
+from ctmil.training.loop import History
+from ctmil.training.pretraining import Corpus, pretrain_encoder
+from ctmil.training.probes import Probe, probe
+from ctmil.workflows.job import Job, plan_job
+from ctmil.workflows.options import Options, PathLike, settings_from
+from ctmil.workflows.survey import admit, gather
+
+_DEFAULT_STEPS = 10_000
+_DEFAULT_PATCH_SIZE = 32
+_PROBE_PATCHES = 1024
+_SHEET_PATCHES = 16
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    out: Path
+    metrics: dict[str, Any]
+    ok: bool = True
+
+    def summary(self) -> Summary:
+        before, after = self.metrics["before"], self.metrics["after"]
+        rows = [[k.replace("_", " "), f"{before[k]:.4f}", f"{after[k]:.4f}"] for k in after]
+        return Summary(
+            [["", "before", "after"], *rows], [f"Use it with --set trunk.weights={self.out}"]
+        )
+
+
+def pretrain(
+    scans: PathLike, *, out: PathLike, exclude: PathLike | None = None, **options: Unpack[Options]
+) -> Pretrained:
+    """`exclude` is a labels table: what is positive in any `label` column is left out."""
+    from ctmil.report.curves import write_loss_curves
+
+    folder, config = Path(out), options.get("config")
+    refuse_if_taken(folder)
+    preset = options.get("preset") or (config and read_toml(Path(config)).get("preset"))
+    settings = settings_from({**options, "preset": preset or "patch-mil"})
+    settings = changed(
+        settings, {"pretraining.steps": settings.pretraining.steps or _DEFAULT_STEPS}
+    )
+    if exclude is None and settings.table.labels:
+        raise InputError("--label names columns of the table in --exclude, which is not given.")
+    cohort = gather(Path(scans), None, settings, split=False)
+    if not settings.skip_unreadable and cohort.exclusions:
+        reasons = "\n- ".join(exclusion.reason for exclusion in cohort.exclusions)
+        raise InputError(f"Mend these scans, or give --skip-unreadable:\n- {reasons}")
+    if exclude is not None:
+        labelled = gather(Path(scans), read_labels(exclude, settings.table), settings, split=False)
+        labelled.raise_if_fatal()
+        by_name = {case.name: case for case in labelled.cases}
+        cases = tuple(by_name.get(case.name, case) for case in cohort.cases)
+        cohort = replace(cohort, cases=cases)
+    admit(cohort)
+    job = plan_job(settings, cohort)
+    with claim(folder, fingerprint("pretrain", job.fingerprint)):
+        kept = [~_left_out(case) for case in cohort.cases]
+        corpus = _corpus(job, cohort.cases, kept)
+        with seeded(settings.seed):
+            before = _probe(job, PCRL(job.start.encoder, corpus.side, 1), corpus)
+        network, history = _pretrain(job, corpus)
+        after = _probe(job, network, corpus)
+        used = [case for case, slices in zip(cohort.cases, kept, strict=True) if slices.any()]
+        metrics = {
+            "scans": len(used),
+            "slices": len(corpus.slices),
+            "slices_left_out": sum(int((~slices).sum()) for slices in kept),
+            "exclusions": cohort.exclusions,
+            "before": _figures(before),
+            "after": _figures(after),
+            "history": history,
+        }
+        write_text(folder / "config.toml", to_toml(job.settings))
+        write_json(folder / "metrics.json", metrics)
+        write_loss_curves(folder / "losses.svg", history, settings.pretraining.steps)
+        tiles = [
+            (name if index == 0 else "", (image[0].clip(0, 1) * 255).astype(np.uint8))
+            for name, images in after.pictures.items()
+            for index, image in enumerate(images[:_SHEET_PATCHES])
+        ]
+        write_sheet(folder / "patches.png", tiles, _SHEET_PATCHES, side=96)
+        seen = {case.summary.content_hash for case in used} | job.start.seen_scans
+        write_encoder(folder / ENCODER_FILE, network.ordinary.encoder, seen)
+    return Pretrained(folder, metrics)
+
+
+def pretrain_in_fold(job: Job, cases: Sequence[Case]) -> Encoder:
+    """Labels play no part, so runs on the same patients share the result through the cache."""
+    start, store = job.start.encoder, job.store
+    corpus = _corpus(job, cases, [np.ones(case.summary.shape[0], bool) for case in cases])
+    network = (start.settings.name, start.settings.normalise, digest(start.state_dict()))
+    data = ([scan.path.name for scan in corpus.scans], corpus.side)
+    how = (job.settings.pretraining, job.settings.seed, str(store.runtime))
+    entry = cache_path("encoders", network, data, how)
+    encoder = copy.deepcopy(start)
+    try:
+        encoder.load_state_dict(read_tensors(entry).tensors)
+    except DamagedFileError:
+        encoder.load_state_dict(_pretrain(job, corpus)[0].ordinary.encoder.state_dict())
+        write_tensors(entry, encoder.state_dict())
+    return encoder
+
+
+def _left_out(case: Case) -> NDArray[np.bool_]:
+    """Positive slices, or every slice that may be the cause of a positive scan."""
+    positive = case.labels == 1
+    slices = case.slice_labels
+    if slices is None:
+        return np.full(case.summary.shape[0], positive.any())
+    unexplained = positive & ~(slices == 1).any(axis=0)
+    return np.asarray(((slices == 1) | (unexplained & np.isnan(slices))).any(axis=1))
+
+
+def _corpus(job: Job, cases: Sequence[Case], kept: Sequence[NDArray[np.bool_]]) -> Corpus:
+    rows = [(scan, index) for scan, mask in enumerate(kept) for index in np.flatnonzero(mask)]
+    return Corpus(
+        list(job.store.images(cases).values()),
+        np.array(rows, np.intp).reshape(-1, 2),
+        job.settings.trunk.patch_size or _DEFAULT_PATCH_SIZE,
+        job.settings.pretraining.keep_constant_patches,
+    )
+
+
+def _pretrain(job: Job, corpus: Corpus) -> tuple[PCRL, History]:
+    settings, runtime = job.settings, job.store.runtime
+    with seeded(settings.seed) as rng, bar("Pre-training", 1) as advance:
+        return pretrain_encoder(
+            job.start.encoder, corpus, settings.pretraining, runtime, rng, advance
+        )
+
+
+def _probe(job: Job, network: PCRL, corpus: Corpus) -> Probe:
+    """On the same patches and augmentations every time."""
+    device = job.store.runtime.device
+    with seeded(job.settings.seed, 0) as rng:
+        return probe(network.to(device), corpus.draw(_PROBE_PATCHES, rng).to(device))
+
+
+def _figures(result: Probe) -> dict[str, float]:
+    return {name: value for name, value in vars(result).items() if isinstance(value, float)}

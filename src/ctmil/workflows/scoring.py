@@ -1,0 +1,62 @@
+"""Applying a saved model to scans, for `predict` and `evaluate`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ctmil.cohort import Surveyed
+from ctmil.config.loading import changed
+from ctmil.config.settings import Settings
+from ctmil.errors import InputError
+from ctmil.model import Model, Prediction, load
+from ctmil.preprocessing.prepare import Prepared, Recipe
+from ctmil.runtime.files import fingerprint
+from ctmil.runtime.prefetch import prefetch
+from ctmil.runtime.progress import say, track
+from ctmil.scans import ScanSource, summarise
+from ctmil.workflows.options import changes_from
+
+
+@dataclass(frozen=True)
+class Scorer:
+    model: Model
+    recipe: Recipe
+    settings: Settings
+    """Only how scans and tables are read: the model decides the rest."""
+
+    @classmethod
+    def open(cls, run: Path, options: Mapping[str, Any]) -> "Scorer":
+        changes = changes_from({**options, "window": None})
+        only = ["hardware", "reading", "table", "skip_unreadable"]
+        settings = changed(Settings(), changes, only)
+        model = load(run, set={"hardware": dict(settings.hardware)})
+        inherited: dict[str, Any] = {"task": model.description.task}
+        if model.description.series and "reading.series" not in changes:
+            inherited["reading.series"] = model.description.series
+            say(f'Series: {model.description.series!r}, as in training. --series "" lifts this.')
+        window = options.get("window") or [None]
+        if not isinstance(window, str) and len(window) > 1:
+            raise InputError("Give --window once: 8-bit images hold one window.")
+        recipe = model.recipe(window if isinstance(window, str) else window[0])
+        return cls(model, recipe, changed(settings, inherited))
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.model.description, self.recipe, self.settings)
+
+    def score(self, sources: Sequence[ScanSource]) -> tuple[list[Surveyed], dict[str, Prediction]]:
+        """Goes on past a scan that fails."""
+        surveyed, predictions = [], {}
+        for found, prepared in track(prefetch(self._prepare, sources), "Predicting", len(sources)):
+            surveyed.append(found)
+            if prepared is not None:
+                predictions[found.source.name] = self.model.predict_prepared(prepared)
+        return surveyed, predictions
+
+    def _prepare(self, source: ScanSource) -> tuple[Surveyed, Prepared | None]:
+        try:
+            scan = source.read(self.settings.reading)
+            return Surveyed(source, summarise(scan)), self.recipe.prepare(scan)
+        except InputError as error:
+            return Surveyed(source, None, str(error)), None

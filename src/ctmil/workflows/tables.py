@@ -1,0 +1,65 @@
+"""`scans.csv` and `slices.csv`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ctmil.cohort import Case
+from ctmil.model import Prediction
+from ctmil.runtime.files import write_text
+
+_SCAN_COLUMNS = ["scan", "patient", "fold", "target", "label", "probability", "predicted"]
+_SLICE_COLUMNS = ["scan", "slice", "target", "label", "score", "peak_row", "peak_column"]
+
+
+def scan_table(predictions: Mapping[Case, Prediction], failures: Mapping[str, str]) -> pd.DataFrame:
+    rows: list[dict[str, object]] = [
+        {
+            "scan": case.name,
+            "patient": case.patient,
+            "fold": case.fold,
+            "target": target,
+            "label": case.labels[output] if len(case.labels) else np.nan,
+            "probability": finding.probability,
+            "predicted": int(finding.predicted),
+        }
+        for case, prediction in predictions.items()
+        for output, (target, finding) in enumerate(prediction.findings.items())
+    ]
+    rows += [{"scan": name, "error": reason} for name, reason in failures.items()]
+    return pd.DataFrame(rows, columns=_SCAN_COLUMNS + ["error"] * bool(failures))
+
+
+def slice_table(predictions: Mapping[Case, Prediction]) -> pd.DataFrame:
+    parts = []
+    for case, prediction in predictions.items():
+        for output, (target, finding) in enumerate(prediction.findings.items()):
+            rows, columns = prediction.peaks(target).T
+            part = {
+                "scan": case.name,
+                "slice": case.summary.slice_numbers,
+                "target": target,
+                "label": np.nan if case.slice_labels is None else case.slice_labels[:, output],
+                "score": finding.slice_scores,
+                "peak_row": rows,
+                "peak_column": columns,
+                "weight": finding.slice_weights,
+            }
+            if finding.slices_predicted is not None:
+                part["probability"] = finding.slice_scores
+                part["predicted"] = finding.slices_predicted.astype(int)
+            if case.summary.sop_instance_uids:
+                part["sop_instance_uid"] = case.summary.sop_instance_uids
+            parts.append(pd.DataFrame(part))
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_SLICE_COLUMNS)
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    whole = {name: "Int64" for name in ("fold", "label", "predicted") if name in table}
+    table = table.astype(whole)
+    for name in table.select_dtypes(exclude="number"):
+        table[name] = table[name].replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
+    write_text(path, table.to_csv(index=False, lineterminator="\n"))
