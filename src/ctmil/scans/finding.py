@@ -1,20 +1,14 @@
 """Which files under a folder make up which scan, and what each scan is called."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 from ctmil.errors import InputError
 from ctmil.scans import names
-from ctmil.scans.grouping import Group, groups_under
+from ctmil.scans.grouping import groups_under
+from ctmil.scans.loose import Group
 from ctmil.scans.source import ScanSource, existing
-
-_GENERIC = re.compile(
-    r"brain|bone|lung|head|chest|axial|images?|imaging|slices?|volume|dicoms?|dcm|ct|png|jpe?g"
-    r"|(series|study|ser|se|st)[-_ ]?[0-9]*|[0-9]+(\.[0-9]+){4,}",
-    re.IGNORECASE,
-)
 
 
 def find_scans(path: Path | str) -> list[ScanSource]:
@@ -38,10 +32,20 @@ def find_scans(path: Path | str) -> list[ScanSource]:
     prefixed = {
         group.parts[:-1]
         for group in groups
-        if short[group.parts[-1].casefold()] > 1 or _GENERIC.fullmatch(group.parts[-1])
+        if short[group.parts[-1].casefold()] > 1 or names.is_generic(group.parts[-1])
     }
     sources = [_source(g, g.parts[:-1] in prefixed or g.in_patient_folder) for g in groups]
-    return sorted(_made_unique(sources), key=lambda source: names.natural_key(source.name))
+    sources = _without_misleading_aliases(_made_unique(sources))
+    return sorted(sources, key=lambda source: names.natural_key(source.name))
+
+
+def _without_misleading_aliases(sources: list[ScanSource]) -> list[ScanSource]:
+    """A table's `2` means the folder `002`, and not the second study of another patient."""
+    taken = {source.name.casefold().lstrip("0") for source in sources}
+    return [
+        replace(s, aliases=tuple(a for a in s.aliases if a.casefold().lstrip("0") not in taken))
+        for s in sources
+    ]
 
 
 def _source(group: Group, prefixed: bool) -> ScanSource:
@@ -53,13 +57,13 @@ def _source(group: Group, prefixed: bool) -> ScanSource:
 def _only_source(group: Group, root: Path) -> ScanSource:
     """`scans/001/` is called 001, and `049/brain/` is called 049."""
     outer = names.folder_name(root)
-    if not group.parts or _GENERIC.fullmatch(group.parts[0]) or (root / "DICOMDIR").exists():
+    if not group.parts or names.is_generic(group.parts[0]) or (root / "DICOMDIR").exists():
         return _named(replace(group, path=root), outer, list(group.parts))
     return _named(group, group.parts[0], [outer])
 
 
 def _named(group: Group, name: str, others: list[str]) -> ScanSource:
-    file_name = [group.files[0].name, names.stem(group.files[0])] if len(group.files) == 1 else []
+    file_name = [group.path.name] if group.path.is_file() else []
     aliases = dict.fromkeys([*others, *file_name, *group.identifiers])
     return ScanSource(name, group.path, group.files, tuple(a for a in aliases if a and a != name))
 

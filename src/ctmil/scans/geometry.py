@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""And back: it is its own inverse."""
+
 _CANONICAL_LPS = np.array([[0.0, 0, 1], [0, 1, 0], [1, 0, 0]])
 _PERMUTATIONS = ((0, 1, 2), (0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0))
 
@@ -50,6 +53,8 @@ class Geometry:
     """From one column to the next."""
     layout: Layout = Layout()
     """How the files hold the array: (i, j, k) for NIfTI, (slice, row, column) for DICOM."""
+    nifti_affine: Floats | None = None
+    """[3, 4]: from the (i, j, k) of the NIfTI file that was read to LPS."""
 
     @property
     def normal(self) -> Floats:

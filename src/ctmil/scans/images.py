@@ -15,7 +15,7 @@ from ctmil.errors import InputError
 from ctmil.scans.limits import check_size, refusing
 from ctmil.scans.names import listing
 from ctmil.scans.numbering import WINDOW_FOLDERS, Stack, stacks_in, without_masks
-from ctmil.scans.scan import Notes, Scan, as_hounsfield
+from ctmil.scans.scan import NO_AIR_HU, Notes, Scan, as_hounsfield
 from ctmil.scans.threads import map_indices
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
@@ -166,13 +166,13 @@ def _in_units(
     low, high = min(image.min() for image in images), max(image.max() for image in images)
     if not all(np.isfinite(image).all() for image in images):
         raise InputError(f"{path}: holds values that are not numbers. Export it again.")
-    if offset is None and low > -500:
+    if offset is None and low > NO_AIR_HU:
         raise InputError(
             f"{path}: 16-bit images with values from {low:g} to {high:g} do not say how they "
             "become Hounsfield units. Pass the offset to add: --offset -1024 if air is near 0, "
             "--offset -32768 if it is near 31768."
         )
-    shift = np.float32(offset or 0)
-    if not low + shift < -500 < high + shift:
+    shift = np.float32(offset or 0 if low > NO_AIR_HU else 0)
+    if not low + shift < NO_AIR_HU < high + shift:
         notes.warn(f"Values run from {low + shift:g} to {high + shift:g} HU. Check --offset.")
     return np.stack([as_hounsfield(image.astype(np.float32) + shift) for image in images])

@@ -9,6 +9,8 @@ from ctmil.errors import InputError
 MAX_SIDE = 4096
 MAX_SLICES = 20_000
 MAX_VOXELS = 2**32
+MAX_HU = 50_000
+"""Extended scales for metal end near 32,000; wrapped negative values begin near 60,000."""
 MAX_DEFLATE_RATIO = 1032
 """No deflate stream expands further, so a file that claims more is cut short or false."""
 

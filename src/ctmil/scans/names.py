@@ -13,6 +13,20 @@ Kind = Literal["dicom", "nifti", "image", "other"]
 _NIFTI = (".nii", ".nii.gz")
 _IMAGE = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 _DICOM = (".dcm", ".dicom", ".dic", ".ima")
+_PACKED = (
+    ".zip",
+    ".tar",
+    ".tar.gz",
+    ".tgz",
+    ".7z",
+    ".rar",
+    ".nrrd",
+    ".mha",
+    ".mhd",
+    ".hdr",
+    ".npy",
+    ".npz",
+)
 _OTHER = re.compile(
     r"\.(txt|md|csv|tsv|xlsx?|json|xml|html?|css|js|pdf|docx?|ini|inf|log|db|exe|dll|jar|gif|ico"
     r"|py|toml|ya?ml|md5|zip|gz|tar|7z|rar)$|^(dicomdir|dirfile|readme|licen[sc]e|version)$"
@@ -20,6 +34,10 @@ _OTHER = re.compile(
 _SYSTEM = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _MASK = re.compile(
     r"(?<![a-z])(masks?|seg|segs|segmentations?|labels?(tr|ts|map)?|gt|rois?|annotations?)(?![a-z])"
+)
+_GENERIC = re.compile(
+    r"brain|bone|lung|head|chest|axial|images?|imaging|slices?|volume|dicoms?|dcm|ct|png|jpe?g"
+    r"|(series|study|ser|se|st)[-_ ]?[0-9]*|[0-9]+(\.[0-9]+){4,}"
 )
 _DIGITS = re.compile(r"([0-9]+)")
 
@@ -55,6 +73,11 @@ def is_mask_name(name: str) -> bool:
     return bool(_MASK.search(name.lower()))
 
 
+def is_generic(name: str) -> bool:
+    """Whether it names a part of any scan, like `brain` or `SE1`, and not one scan among others."""
+    return bool(_GENERIC.fullmatch(name.lower()))
+
+
 def numbers_in(name: str) -> tuple[int, ...]:
     return tuple(int(digits) for digits in _DIGITS.findall(name))
 
@@ -62,6 +85,17 @@ def numbers_in(name: str) -> tuple[int, ...]:
 def template(name: str) -> str:
     """What the names of numbered siblings have in common."""
     return _DIGITS.sub("#", name.lower())
+
+
+def patterns_of(path: Path) -> set[tuple[Path, str]]:
+    """Files that share one of these are named alike: by numbers, or by hashes of one length."""
+    hashed = re.sub(r"[0-9a-f]{6,}", lambda match: "#" * len(match[0]), path.name.lower())
+    return {(path.parent, template(path.name)), (path.parent, hashed)}
+
+
+def is_packed_scan(path: Path) -> bool:
+    """An archive, or a volume in a format that is not read."""
+    return path.name.lower().endswith(_PACKED)
 
 
 def natural_key(name: str) -> tuple[list[int | str], str]:

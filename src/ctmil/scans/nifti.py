@@ -2,6 +2,7 @@
 
 import gzip
 import math
+from contextlib import nullcontext, suppress
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,17 @@ from typing import Any
 import numpy as np
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
+from nibabel.spatialimages import HeaderDataError
 from numpy.typing import NDArray
 
 from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
-from ctmil.scans.geometry import Floats, Geometry, Layout
-from ctmil.scans.limits import EXPORT_AGAIN, MAX_DEFLATE_RATIO, check_size, refusing
-from ctmil.scans.scan import AIR_HU, Notes, Scan, as_hounsfield
-
-RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+from ctmil.scans.geometry import RAS_TO_LPS, Floats, Geometry, Layout
+from ctmil.scans.limits import EXPORT_AGAIN, MAX_DEFLATE_RATIO, MAX_HU, check_size, refusing
+from ctmil.scans.scan import AIR_HU, NO_AIR_HU, Notes, Scan, as_hounsfield
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _CHUNK_BYTES = 2**24
-_NO_AIR_HU = -500
 _NORMALISED_RANGE = 50
 
 
@@ -59,7 +58,8 @@ def read_nifti(name: str, path: Path, reading: Reading, notes: Notes) -> Scan:
 def _header(path: Path, stream: BufferedIOBase) -> Nifti1Header:
     """Without its extensions, which may claim any length."""
     block = stream.read(Nifti2Header.sizeof_hdr)
-    for kind, magic in ((Nifti1Header, b"n+1"), (Nifti2Header, b"n+2")):
+    kinds: dict[bytes, type[Nifti1Header]] = {b"n+1": Nifti1Header, b"n+2": Nifti2Header}
+    for magic, kind in kinds.items():
         if len(block) >= kind.sizeof_hdr:
             header = kind(block[: kind.sizeof_hdr], check=False)
             if header["magic"] == magic and header["sizeof_hdr"] == kind.sizeof_hdr:
@@ -83,7 +83,8 @@ def _affine(path: Path, header: Nifti1Header, notes: Notes) -> Floats:
     if header["qform_code"] > 0:
         # The standard reads any qfac but -1 as 1.
         header["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1
-        forms.append(header.get_qform())
+        with suppress(HeaderDataError, ValueError) if forms else nullcontext():
+            forms.append(header.get_qform())
     if not forms:
         raise InputError(
             f"{path}: the orientation is unknown (qform_code and sform_code are 0), so left and "
@@ -110,7 +111,7 @@ def _geometry(affine: Floats, shape: tuple[int, ...]) -> Geometry:
         steps.append(-affine[:, axis] if flipped else affine[:, axis])
     # Clamped, because the size is checked only once the layout tells slices from rows.
     slices = np.arange(min(shape[layout.axes[0]], 2**16))
-    return Geometry(origin + np.outer(slices, steps[0]), steps[1], steps[2], layout)
+    return Geometry(origin + np.outer(slices, steps[0]), steps[1], steps[2], layout, affine)
 
 
 def _voxels(
@@ -136,7 +137,7 @@ def _voxels(
     # Reading to the end is also what makes gzip verify its checksum.
     if stream.read(1):
         raise mismatch
-    return data.view(dtype).reshape(shape, order="F")
+    return np.asarray(data.view(dtype).reshape(shape, order="F"))
 
 
 def _in_units(path: Path, values: NDArray[Any], reading: Reading, notes: Notes) -> NDArray[Any]:
@@ -144,12 +145,12 @@ def _in_units(path: Path, values: NDArray[Any], reading: Reading, notes: Notes) 
         notes.warn("Voxels that are not a number were read as air.")
         values = np.where(np.isnan(values), AIR_HU, values)
     low, high = float(values.min()), float(values.max())
-    if high > 1e6 or high <= AIR_HU:
+    if high + min(reading.offset or 0, 0) > MAX_HU or high <= AIR_HU:
         raise InputError(f"{path}: values from {low:g} to {high:g} are not CT. {EXPORT_AGAIN}")
     not_hu = f"{path}: values from {low:g} to {high:g} are not Hounsfield units (HU)."
     if low >= 0 and high <= 255:
         if reading.prewindowed and high > 1:
-            return np.rint(values).astype(np.uint8)
+            return np.asarray(np.rint(values), np.uint8)
         raise InputError(
             f"{not_hu} If it is CT already windowed to 8 bits (0-255), pass --prewindowed; if it "
             "is a mask or normalised, give the original CT."
@@ -163,6 +164,6 @@ def _in_units(path: Path, values: NDArray[Any], reading: Reading, notes: Notes) 
         return as_hounsfield(values.astype(np.float32) + np.float32(reading.offset))
     if low > -_NORMALISED_RANGE and high < _NORMALISED_RANGE:
         raise InputError(f"{not_hu} They look normalised: give the original CT.")
-    if low > _NO_AIR_HU:
+    if low > NO_AIR_HU:
         notes.warn(f"No value is below {low:g} HU. The volume may have been clipped to a window.")
-    return as_hounsfield(values.clip(AIR_HU) if low < -1e6 else values)
+    return as_hounsfield(values)

@@ -4,12 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 from ctmil.scans.names import is_mask_name, numbers_in, stem, template
 
 WINDOW_FOLDERS = ("brain", "soft", "abdomen", "mediastinum", "lung", "subdural", "blood", "bone")
 """Sub-folders that show one scan in several windows, in order of preference."""
+
+_MAX_STEP = 100
+"""Numbers further apart than this are identifiers, and do not count slices."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,8 @@ def _split(files: list[Path]) -> list[Stack]:
     groups: dict[tuple[int, ...], list[Path]] = defaultdict(list)
     for file in sorted(files, key=lambda file: numbers[file][counter]):
         groups[numbers[file][:counter]].append(file)
+    if len(files) > 1 and median(b - a for a, b in pairwise(sorted(columns[counter]))) > _MAX_STEP:
+        return [Stack((file,), (0,), stem(file)) for file in files]
     return [
         Stack(tuple(group), tuple(numbers[f][counter] for f in group), _prefix(group[0], counter))
         for group in groups.values()

@@ -12,6 +12,8 @@ from ctmil.errors import InputError
 from ctmil.scans.geometry import Floats, Geometry
 
 AIR_HU = -1024
+NO_AIR_HU = -500
+"""A scan with nothing below this shows no air, so its values may not be Hounsfield units."""
 
 
 class Acquisition(BaseModel):
@@ -51,8 +53,8 @@ class Scan:
     """Warnings, the series chosen, and what was left out."""
     warnings: tuple[str, ...] = field(default=(), repr=False)
     """Those of the notes that may call for action."""
-    dicom_files: tuple[Path, ...] = field(default=(), repr=False)
-    """The file of each slice."""
+    dicom_frames: tuple[tuple[Path, int], ...] = field(default=(), repr=False)
+    """The file of each slice, and its 0-based frame there."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.pixels)

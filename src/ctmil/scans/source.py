@@ -48,10 +48,12 @@ class ScanSource:
                 _note_left_out(notes, files["nifti"] + files["image"] + files["other"], "DICOM")
                 return read_dicom(self.name, self.path, found, reading.series, notes)
         strays = files["dicom"] + files["other"]
-        if files["nifti"]:
+        unmasked = without_masks(files["nifti"] + files["image"], root)
+        volumes = [file for file in unmasked if names.kind_of(file) == "nifti"]
+        if volumes:
             from ctmil.scans.nifti import read_nifti
 
-            volume, *more = without_masks(files["nifti"], root)
+            volume, *more = volumes
             if more:
                 raise InputError(
                     f"{self.path}: holds several volumes ({names.listing([volume, *more])}). "
@@ -63,7 +65,7 @@ class ScanSource:
         if files["image"]:
             from ctmil.scans.images import read_images
 
-            _note_left_out(notes, strays, "the images")
+            _note_left_out(notes, files["nifti"] + strays, "the images")
             return read_images(self.name, root, files["image"], reading, notes)
         raise self._nothing_to_read(strays)
 

@@ -42,7 +42,16 @@ def decompress(
             f"{path}: the header says {shape[0]}×{shape[1]} grey pixels but the compressed image "
             f"claims {'×'.join(map(str, claimed))}. {EXPORT_AGAIN}"
         )
-    return decode(frame).reshape(shape)
+    values = decode(frame).reshape(shape)
+    if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1) and _ran_out(frame, values):
+        raise InputError(f"{path}: truncated: the compressed image ends early. {EXPORT_AGAIN}")
+    return values
+
+
+def _ran_out(frame: bytes, values: NDArray[Any]) -> bool:
+    """Rows for which a lossless JPEG has no data come out as the middle of the value range."""
+    middle = 1 << (frame[_jpeg_frame_header(frame) + 4] - 1)
+    return bool((values[-1] == middle).all() and (values[0] != middle).any())
 
 
 def _run_lengths(
@@ -61,11 +70,15 @@ def _run_lengths(
     return values.reshape(shape)
 
 
-def _jpeg_shape(frame: bytes) -> tuple[int, ...]:
+def _jpeg_frame_header(frame: bytes) -> int:
     at = 2
     while frame[at + 1] not in _JPEG_FRAME_MARKERS:
         at += 1 if frame[at + 1] == 0xFF else 2 + int.from_bytes(frame[at + 2 : at + 4])
-    return struct.unpack_from(">HHB", frame, at + 5)
+    return at
+
+
+def _jpeg_shape(frame: bytes) -> tuple[int, ...]:
+    return struct.unpack_from(">HHB", frame, _jpeg_frame_header(frame) + 5)
 
 
 def _jpeg2000_shape(frame: bytes) -> tuple[int, ...]:

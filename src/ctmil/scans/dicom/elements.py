@@ -26,7 +26,7 @@ from ctmil.scans.limits import EXPORT_AGAIN
 UNDEFINED_LENGTH = 0xFFFFFFFF
 
 _PIXEL_DATA = 0x7FE00010
-_MAX_DEFLATED_HEADER_BYTES = 2**25
+_MAX_DEFLATED_HEADER_BYTES = 2**23
 _CONTROL = re.compile(rb"[\x00-\x1f]")
 _FUNCTIONAL_GROUPS = (
     "PlanePositionSequence",
@@ -97,6 +97,8 @@ class Elements:
 class Parsed:
     elements: Elements
     syntax: str
+    is_directory: bool
+    """A DICOMDIR, under whatever name."""
     dataset_offset: int
     """Where the file meta ends."""
     pixel_offset: int | None
@@ -128,7 +130,9 @@ def parse(path: Path, tags: list[Any]) -> Parsed | None:
                 return None
             stream.seek(4 if head[:4] == b"DICM" else 0)
         meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
-        syntax = Elements(meta).text("TransferSyntaxUID")
+        syntax, sop_class = map(
+            Elements(meta).text, ("TransferSyntaxUID", "MediaStorageSOPClassUID")
+        )
         start = stream.tell()
         if syntax == uid.DeflatedExplicitVRLittleEndian:
             stream = BytesIO(inflate(stream, _MAX_DEFLATED_HEADER_BYTES)[0])
@@ -155,4 +159,5 @@ def parse(path: Path, tags: list[Any]) -> Parsed | None:
             specific_tags=tags,
         )
     offset, length = pixels or (None, 0)
-    return Parsed(Elements(dataset), syntax, start, offset, length or 0)
+    is_directory = sop_class == uid.MediaStorageDirectoryStorage
+    return Parsed(Elements(dataset), syntax, is_directory, start, offset, length or 0)

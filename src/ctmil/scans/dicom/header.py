@@ -7,7 +7,7 @@ from pydicom.datadict import keyword_dict
 
 from ctmil.errors import InputError
 from ctmil.scans.dicom.elements import Elements, Parsed, parse
-from ctmil.scans.limits import EXPORT_AGAIN, MAX_SLICES, check_size, refusing
+from ctmil.scans.limits import EXPORT_AGAIN, check_size, refusing
 
 _KEYWORDS = """
     ImageType SOPClassUID SOPInstanceUID Modality Manufacturer SeriesDescription PatientID
@@ -21,7 +21,6 @@ _KEYWORDS = """
 _TAGS = [keyword_dict[keyword] for keyword in _KEYWORDS.split()]
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _CT_IMAGE = "1.2.840.10008.5.1.4.1.1.2"
-_DIRECTORY_OR_OTHER = "not an image"
 _SCOUTS = frozenset({"LOCALIZER", "SCOUT", "TOPOGRAM", "REF_SURVIEW"})
 _PAGES = frozenset({"DOSE_INFO", "SCREEN SAVE", "CT_SOM5 PROT"})
 _MAPS = frozenset(
@@ -120,19 +119,24 @@ def frames_of(header: Header) -> list[Frame | NotASlice]:
     """The file's slices, and why the rest are none. Refuses a file that should hold slices."""
     sop_class = header.elements.text("SOPClassUID")
     if not header.claims_ct:
-        if not header.modality:
-            return [NotASlice("no modality" if sop_class else _DIRECTORY_OR_OTHER)]
+        if header.parsed.is_directory:
+            return [NotASlice("an index of the export")]
+        if len(header.modality) < 2:
+            raise InputError(
+                f"{header.path}: cannot be parsed as DICOM: the header is truncated or "
+                f"names no modality. {EXPORT_AGAIN}"
+            )
         return [NotASlice(f"modality {header.modality}, not CT")]
     if header.parsed.pixel_offset is None:
         if sop_class and not sop_class.startswith(_CT_IMAGE):
-            return [NotASlice(_DIRECTORY_OR_OTHER)]
+            return [NotASlice("not an image")]
         raise InputError(f"{header.path}: truncated: it ends before its pixels. {EXPORT_AGAIN}")
     check_size(header.path, header.frame_count, *header.shape)
     with refusing(header.path, "the position, spacing or rescale in the header is malformed"):
         shared = header.elements
         for item in header.elements.sequence("SharedFunctionalGroupsSequence"):
             shared = shared.within(item)
-        items = header.elements.sequence("PerFrameFunctionalGroupsSequence")[: MAX_SLICES + 1]
+        items = header.elements.sequence("PerFrameFunctionalGroupsSequence")
         each = [shared.within(item) for item in items] or [shared]
         frames = [_frame(header, index, elements) for index, elements in enumerate(each)]
     if len(frames) != header.frame_count and any(isinstance(f, Frame) for f in frames):

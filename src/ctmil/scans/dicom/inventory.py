@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctmil.errors import InputError
-from ctmil.scans.dicom.header import Frame, Header, frames_of, read_header
+from ctmil.scans.dicom.header import Frame, frames_of, read_header
 from ctmil.scans.limits import EXPORT_AGAIN
-from ctmil.scans.names import has_dicom_suffix, listing, template
+from ctmil.scans.names import has_dicom_suffix, listing, patterns_of
 
 NOT_DICOM = "not DICOM"
 
@@ -37,13 +37,12 @@ class Inventory:
 
 def take_inventory(files: Sequence[Path]) -> Inventory:
     found = Inventory()
-    unidentified: list[tuple[Path, Header | None]] = []
+    unidentified = []
     for path in files:
         header = None
         try:
-            header = read_header(path)
-            if header is None or not (header.claims_ct or header.series):
-                unidentified.append((path, header))
+            if (header := read_header(path)) is None:
+                unidentified.append(path)
                 continue
             frames = frames_of(header)
         except InputError as error:
@@ -59,13 +58,11 @@ def take_inventory(files: Sequence[Path]) -> Inventory:
     return found
 
 
-def _sort_unidentified(found: Inventory, files: list[tuple[Path, Header | None]]) -> None:
+def _sort_unidentified(found: Inventory, files: list[Path]) -> None:
     """A file that is named like the slices beside it was one of them, whatever it now holds."""
-    patterns = {(frame.path.parent, template(frame.path.name)) for frame in found.frames}
-    for path, header in files:
-        if header is not None and header.modality:
-            found.left_out[f"modality {header.modality}, not CT"].append(path)
-        elif header or has_dicom_suffix(path) or (path.parent, template(path.name)) in patterns:
+    patterns = {pattern for frame in found.frames for pattern in patterns_of(frame.path)}
+    for path in files:
+        if has_dicom_suffix(path) or patterns & patterns_of(path):
             error = InputError(
                 f"{path}: cannot be parsed as DICOM: it is truncated, damaged or another kind of "
                 f"file. {EXPORT_AGAIN} Remove the file if it is no part of the scan."

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import uid
+from pydicom import config, uid
 from pydicom.encaps import generate_frames
 
 from ctmil.errors import InputError
 from ctmil.scans.dicom.codecs import COMPRESSED, decompress
 from ctmil.scans.dicom.elements import UNDEFINED_LENGTH, inflate, mapped
 from ctmil.scans.dicom.header import Frame, Header
-from ctmil.scans.limits import EXPORT_AGAIN, MAX_DEFLATE_RATIO, refusing
+from ctmil.scans.limits import EXPORT_AGAIN, MAX_DEFLATE_RATIO, MAX_HU, refusing
 from ctmil.scans.scan import AIR_HU, as_hounsfield
 
 _PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
@@ -35,7 +35,8 @@ def encoding_of(header: Header) -> Encoding:
     """Also refuses what can be refused before any pixel is read."""
     path, parsed, elements = header.path, header.parsed, header.elements
     if parsed.syntax not in (*_PLAIN, _DEFLATED) and parsed.syntax not in COMPRESSED:
-        name = uid.UID_dictionary.get(parsed.syntax, ("unknown",))[0]
+        syntax = uid.UID(parsed.syntax, validation_mode=config.IGNORE)
+        name = syntax.name if syntax.type == "Transfer Syntax" else "unknown"
         raise InputError(
             f"{path}: its transfer syntax ({name}) is retired or not used for CT. "
             "Export it uncompressed, or convert it with dcmdjpeg or gdcmconv --raw."
@@ -132,30 +133,32 @@ class PixelReader:
 def to_hounsfield(frame: Frame, stored: NDArray[Any], bits: int) -> NDArray[Any]:
     """Rescaled and clipped at air, with padding as air."""
     slope, intercept = frame.rescale or (1.0, 0.0)
-    lowest, highest = int(stored.min()), int(stored.max())
     floor = AIR_HU - intercept
-    if (
+    # The common case stays in 16 bits, which is several times as fast.
+    whole = (
         slope == 1
         and intercept.is_integer()
-        and max(highest, highest + intercept, abs(intercept), abs(floor)) <= _INT16.max
-        and lowest >= _INT16.min
-    ):
-        # The common case stays in 16 bits, which is four times as fast.
-        values = stored.astype(np.int16)
-        if lowest < floor:
-            values.clip(int(floor), _INT16.max, out=values)
-        values += int(intercept)
+        and stored.itemsize <= 2
+        and max(int(stored.max()) + max(intercept, 0), abs(intercept), abs(floor)) <= _INT16.max
+    )
+    if whole:
+        values = stored.view(np.int16) if stored.itemsize == 2 else stored.astype(np.int16)
+        values = values.clip(np.int16(floor), np.int16(_INT16.max))
+        values += np.int16(intercept)
     else:
-        scaled = stored * slope + intercept
-        if scaled.max() > 1e6:
-            raise InputError(f"{frame.path}: the rescale gives impossible values. {EXPORT_AGAIN}")
-        values = as_hounsfield(scaled.clip(AIR_HU))
+        values = stored * slope + intercept
     if padding := _padding(frame, bits, signed=stored.dtype.kind == "i"):
         low, high = padding
-        above_air = max(low * slope, high * slope) + intercept > AIR_HU
-        if above_air and low <= highest and high >= lowest:
+        if max(low * slope, high * slope) + intercept > AIR_HU:
             values[(stored >= low) & (stored <= high)] = AIR_HU
-    return values
+    if whole:
+        return np.asarray(values)
+    if values.max() > MAX_HU:
+        raise InputError(
+            f"{frame.path}: holds {values.max():.6g} HU, which no scanner gives: the rescale or "
+            f"the pixels are damaged. {EXPORT_AGAIN}"
+        )
+    return as_hounsfield(values.clip(AIR_HU))
 
 
 def _padding(frame: Frame, bits: int, *, signed: bool) -> tuple[int, int] | None:

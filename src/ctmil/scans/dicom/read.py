@@ -17,10 +17,8 @@ from ctmil.scans.dicom.stacking import check_one_grid, in_order, place
 from ctmil.scans.geometry import Layout
 from ctmil.scans.limits import EXPORT_AGAIN, check_size
 from ctmil.scans.names import listing
-from ctmil.scans.scan import Acquisition, Notes, Scan
+from ctmil.scans.scan import NO_AIR_HU, Acquisition, Notes, Scan
 from ctmil.scans.threads import map_indices
-
-_NO_AIR_HU = -500
 
 
 def read_dicom(name: str, path: Path, found: Inventory, series: str | None, notes: Notes) -> Scan:
@@ -46,7 +44,7 @@ def read_dicom(name: str, path: Path, found: Inventory, series: str | None, note
         patient_key=hashlib.sha256(patient.encode()).hexdigest()[:32] if patient else None,
         notes=notes.all,
         warnings=notes.warnings,
-        dicom_files=tuple(frame.path for frame in frames),
+        dicom_frames=tuple((frame.path, frame.index) for frame in frames),
     )
 
 
@@ -120,17 +118,19 @@ def _decode(
     shape = (len(frames), *frames[0].header.shape)
     canonical_shape = [shape[axis] for axis in layout.axes]
 
-    def fill(pixels: NDArray[Any], index: int) -> bool:
-        frame = frames[index]
+    def hounsfield(frame: Frame) -> NDArray[Any]:
         stored = reader.stored(frame, signed=frame in signed)
-        values = to_hounsfield(frame, stored, reader.encodings[frame.header].bits)
+        return to_hounsfield(frame, stored, reader.encodings[frame.header].bits)
+
+    def fill(pixels: NDArray[Any], index: int) -> bool:
+        values = hounsfield(frames[index])
         if fits := bool(np.can_cast(values.dtype, pixels.dtype)):
             pixels[index] = layout.to_canonical(values[None])[0]
         return fits
 
     # The first slice is decoded before the volume is allocated, in case its size is false.
-    first = to_hounsfield(frames[0], reader.stored(frames[0], signed=frames[0] in signed), 16)
-    pixels = np.empty(canonical_shape, first.dtype)
+    dtype = hounsfield(frames[0]).dtype
+    pixels = np.empty(canonical_shape, dtype)
     filled = map_indices(lambda index: fill(pixels, index), len(frames))
     if all(filled):
         return pixels
@@ -143,7 +143,7 @@ def _decode(
 def _cannot_hold_air(frame: Frame, reader: PixelReader) -> bool:
     slope, intercept = frame.rescale or (1.0, 0.0)
     encoding = reader.encodings[frame.header]
-    return not encoding.signed and encoding.bits >= 12 and slope == 1 and intercept > _NO_AIR_HU
+    return not encoding.signed and encoding.bits >= 12 and slope == 1 and intercept > NO_AIR_HU
 
 
 def _air_wraps(frame: Frame, reader: PixelReader) -> bool:
@@ -153,8 +153,9 @@ def _air_wraps(frame: Frame, reader: PixelReader) -> bool:
 
 def _check_units(path: Path, frames: Sequence[Frame], pixels: NDArray[Any], notes: Notes) -> None:
     elements = frames[0].elements
-    has_air = any(image.min() < _NO_AIR_HU for image in pixels)
-    if frames[0].rescale is None or elements.text("RescaleType") == "US":
+    has_air = any(image.min() < NO_AIR_HU for image in pixels)
+    displayed = frames[0].rescale == (1, 0) and elements.unsigned("BitsStored") == 8
+    if frames[0].rescale is None or displayed or elements.text("RescaleType") == "US":
         if not has_air:
             raise InputError(
                 f"{path}: the header gives no rescale to Hounsfield units (HU), and the values "
@@ -162,7 +163,7 @@ def _check_units(path: Path, frames: Sequence[Frame], pixels: NDArray[Any], note
             )
         notes.warn("The header does not state Hounsfield units; the values look like them.")
     elif not has_air:
-        notes.warn(f"No value is below {_NO_AIR_HU} HU, as air would be. Check the rescale.")
+        notes.warn(f"No value is below {NO_AIR_HU} HU, as air would be. Check the rescale.")
     if elements.text("LossyImageCompression") == "01":
         notes.tell("The pixels have been through lossy compression.")
 

@@ -98,7 +98,7 @@ def _passes(frames: list[Frame]) -> list[list[Frame]]:
         positions = [frame.position_mm for frame in blocks[key]]
         span = min(positions), max(positions)
         for members, taken in zip(passes, spans, strict=True):
-            if not any(_covers(span, other) for other in taken):
+            if not any(_covers(span, other) for other in taken if other[1] + 1 > span[0]):
                 members += blocks[key]
                 taken.append(span)
                 break

@@ -36,6 +36,7 @@ def in_order(frames: Sequence[Frame], reader: PixelReader, notes: Notes) -> list
     """Feet to head, with each position once."""
     normal = _normal(frames)
     positions = (np.array([frame.origin_mm for frame in frames]) @ normal).tolist()
+    one_position = max(positions) - min(positions) < SAME_POSITION_MM
     kept: list[Frame] = []
     last_mm = -np.inf
     for index in sorted(range(len(frames)), key=positions.__getitem__):
@@ -43,25 +44,22 @@ def in_order(frames: Sequence[Frame], reader: PixelReader, notes: Notes) -> list
         if positions[index] - last_mm >= SAME_POSITION_MM:
             kept.append(frame)
             last_mm = positions[index]
-        elif np.array_equal(reader.stored(frame), reader.stored(kept[-1])):
-            if len(frames) > 1 and len(set(np.round(positions, 2))) == 1:
-                _check_copies(frame, kept[-1])
+        elif _is_repeat(frame, kept[-1], reader, one_position=one_position):
             notes.tell(f"Left out {frame.path.name}: a repeat of {kept[-1].path.name}.")
         else:
-            raise _same_position(frame, kept[-1])
+            raise InputError(
+                f"{frame.path}: lies at the same position as a different image in "
+                f"{kept[-1].path.name}: a time series or a repeated pass, not one volume. "
+                "Keep one image for each position."
+            )
     return kept
 
 
-def _check_copies(a: Frame, b: Frame) -> None:
-    if a.elements.raw("SOPInstanceUID") != b.elements.raw("SOPInstanceUID"):
-        raise _same_position(a, b)
-
-
-def _same_position(a: Frame, b: Frame) -> InputError:
-    return InputError(
-        f"{a.path}: lies at the same position as a different image in {b.path.name}: a time "
-        "series or a repeated pass, not one volume. Keep one image for each position."
-    )
+def _is_repeat(a: Frame, b: Frame, reader: PixelReader, *, one_position: bool) -> bool:
+    """Where every image has one position, equal pixels under a new UID are still a time series."""
+    if one_position and a.elements.raw("SOPInstanceUID") != b.elements.raw("SOPInstanceUID"):
+        return False
+    return a.rescale == b.rescale and np.array_equal(reader.stored(a), reader.stored(b))
 
 
 def _normal(frames: Sequence[Frame]) -> Floats:

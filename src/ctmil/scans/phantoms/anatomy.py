@@ -111,7 +111,7 @@ def _posed_grid(slices: int, size: int, rng: np.random.Generator) -> _Grid:
     angle = rng.uniform(-0.12, 0.12)
     cos, sin = float(np.cos(angle)), float(np.sin(angle))
     y, x = axis[None, :, None] - shift_y, axis[None, None, :] - shift_x
-    z = ((np.arange(slices, dtype=np.float32) + 0.5) * 2 / slices - 1)[:, None, None]
+    z = ((np.arange(slices) + 0.5) * 2 / slices - 1).astype(np.float32)[:, None, None]
     return _Grid(z, (cos * y + sin * x) / scale_y, (cos * x - sin * y) / scale_x)
 
 

@@ -55,8 +55,8 @@ def write_cohort(
             span = range(first, first + length)
             phantom = plant_lesion(phantom, span, dense=bool(rank % 2 == 0), seed=own)
         write_dicom_series(phantom.scan, cohort.scans / name, patient_id=f"{name}-{seed}")
-        marked = phantom.lesion.any(axis=(1, 2))
-        scan_rows.append(f"{name},{marked.any():d}")
+        marked = [bool(mask.any()) for mask in phantom.lesion]
+        scan_rows.append(f"{name},{any(marked):d}")
         slice_rows += [f"{name},{index},{label:d}" for index, label in enumerate(marked)]
         for index in np.flatnonzero(marked):
             mask = Image.fromarray(phantom.lesion[index] * np.uint8(255))

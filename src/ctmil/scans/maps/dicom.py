@@ -1,0 +1,105 @@
+"""Maps as DICOM segmentations."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ctmil.errors import InputError
+from ctmil.scans.limits import refusing
+from ctmil.scans.maps.checking import checked
+from ctmil.scans.scan import Scan
+
+if TYPE_CHECKING:
+    from pydicom.dataset import Dataset
+
+_SERIES_NUMBER = 9000
+_MAY_BE_EMPTY = """
+    PatientID PatientName PatientBirthDate PatientSex AccessionNumber StudyID StudyDate StudyTime
+    SliceThickness
+"""
+_NEEDED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
+
+
+def write_dicom_map(scan: Scan, maps: ArrayLike, folder: Path | str, *, label: str) -> Path:
+    """Writes `map.dcm`: a fractional segmentation in the study and frame of the original.
+
+    Like any derived DICOM object it carries the original's patient and study attributes.
+    """
+    values, geometry = checked(scan, maps), scan.geometry
+    if geometry is None or not scan.dicom_frames:
+        raise InputError(f"{scan.name}: was not read from DICOM. Write its map as NIfTI or PNG.")
+    try:
+        import highdicom as hd
+    except ImportError:
+        raise InputError(
+            "DICOM maps need highdicom. Install it with: pip install 'ctmil[dicom-maps]'"
+        ) from None
+    from pydicom.sr.coding import Code
+
+    sources = {path: _source(path) for path in dict.fromkeys(p for p, _ in scan.dicom_frames)}
+    first = next(iter(sources))
+    stored = geometry.layout.to_stored(values)
+    if frame_count := int(sources[first].get("NumberOfFrames") or 0):
+        if len(sources) == 1:
+            frames = np.zeros((frame_count, *stored.shape[1:]), np.float32)
+            frames[[index for _, index in scan.dicom_frames]] = stored
+            stored = frames
+        elif frame_count > 1:
+            raise InputError(f"{first}: is one of several multi-frame files. Write a NIfTI map.")
+    # DICOM's text types allow neither backslashes nor more than 64 characters.
+    label = " ".join(label.replace("\\", "/").split()).encode()[:48].decode(errors="ignore")
+    abnormal = Code("49755003", "SCT", "Morphologically abnormal structure")
+    software = version("ctmil")
+    with refusing(first, "its header lacks what a derived DICOM object needs"):
+        segmentation = hd.seg.Segmentation(
+            source_images=list(sources.values()),
+            pixel_array=np.ascontiguousarray(stored),
+            segmentation_type="FRACTIONAL",
+            fractional_type="PROBABILITY",
+            segment_descriptions=[
+                hd.seg.SegmentDescription(
+                    segment_number=1,
+                    segment_label=label or "evidence",
+                    segmented_property_category=abnormal,
+                    segmented_property_type=abnormal,
+                    algorithm_type="AUTOMATIC",
+                    algorithm_identification=hd.AlgorithmIdentificationSequence(
+                        "ctmil", Code("123110", "DCM", "Artificial Intelligence"), software
+                    ),
+                )
+            ],
+            series_instance_uid=hd.UID(),
+            series_number=_SERIES_NUMBER,
+            sop_instance_uid=hd.UID(),
+            instance_number=1,
+            manufacturer="ctmil",
+            manufacturer_model_name="ctmil",
+            software_versions=software,
+            device_serial_number="0",
+            series_description=f"ctmil map: {label}",
+            specific_character_set="ISO_IR 192",
+            omit_empty_frames=False,
+        )
+    path = Path(folder) / "map.dcm"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    segmentation.save_as(path)
+    return path
+
+
+def _source(path: Path) -> "Dataset":
+    from pydicom import dcmread
+
+    with refusing(path, "the DICOM header is truncated or damaged"):
+        dataset = dcmread(path, stop_before_pixels=True, force=True)
+        if missing := [keyword for keyword in _NEEDED if not dataset.get(keyword)]:
+            raise InputError(
+                f"{path}: has no {missing[0]}, so a viewer could not place a DICOM map on it. "
+                "Write the map as NIfTI or PNG."
+            )
+        for keyword in _MAY_BE_EMPTY.split():
+            if keyword not in dataset:
+                setattr(dataset, keyword, None)
+    return dataset
