@@ -140,7 +140,15 @@ def moved(x=0, z=0):
     return with_last(ImagePositionPatient=ex.decimals(np.add(TRUTH.origin, [x, 0, 15 + z])))
 
 
+def with_a_frame_unplaced():
+    ds = ex.multiframe(ex.datasets(TRUTH))
+    ds.SOPClassUID = uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
+    del ds.PerFrameFunctionalGroupsSequence[-1].PlanePositionSequence
+    return [ds]
+
+
 REFUSALS = {
+    "no slice position": with_a_frame_unplaced(),
     "gap of 103 mm": moved(z=100),
     "same position": moved(z=-3),
     "breaks both the spacing and the numbering": moved(z=-10),
@@ -154,7 +162,9 @@ REFUSALS = {
     "2 studies": ex.datasets(TRUTH) + ex.datasets(TRUTH, study=2),
     "3 volumes": [ds for series in (1, 2, 3) for ds in ex.datasets(TRUTH, series=series)],
     "is coronal": ex.datasets(CORONAL),
-    "modality MR": ex.datasets(TRUTH, Modality="MR", SOPClassUID=uid.MRImageStorage),
+    "modality MR": ex.datasets(TRUTH, Modality="MR"),
+    "marked as modality CU": with_last(Modality="CU"),
+    "marked as a derived map": with_last(RescaleType="HV"),
     "not in Hounsfield": ex.datasets(TRUTH, RescaleType="MGML"),
     "hold no air": ex.datasets(TRUTH, RescaleSlope=None, RescaleIntercept=None),
 }

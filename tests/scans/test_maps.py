@@ -28,6 +28,12 @@ def export(kind, folder):
         return ex.save_nifti(STORED.transposed((2, 0, 1)), folder / "ct.nii.gz")
     if kind == "multiframe":
         return ex.save(ex.multiframe([slices[i] for i in (3, 0, 6, 2, 5, 1, 4)]), folder / "a.dcm")
+    if kind == "nothing shared":
+        ds = ex.multiframe(slices)
+        for frame in ds.PerFrameFunctionalGroupsSequence:
+            frame.update(ds.SharedFunctionalGroupsSequence[0])
+        del ds.SharedFunctionalGroupsSequence
+        return ex.save(ds, folder / "a.dcm")
     if kind == "uneven":
         del slices[4]
     if kind == "bare":
@@ -54,7 +60,7 @@ def test_nifti_peak_lies_on_the_lesion(tmp_path, kind):
         np.testing.assert_array_equal(values > 0.5, original.get_fdata() == 3000)
 
 
-@pytest.mark.parametrize("kind", ["dicom", "multiframe", "uneven", "bare"])
+@pytest.mark.parametrize("kind", ["dicom", "multiframe", "nothing shared", "uneven", "bare"])
 def test_dicom_peak_lies_on_the_lesion(tmp_path, kind):
     ds = dcmread(write_dicom_map(*read_with_map(kind, tmp_path), tmp_path / "out", label="blöd"))
     frame, row, column = np.unravel_index(ds.pixel_array.argmax(), ds.pixel_array.shape)

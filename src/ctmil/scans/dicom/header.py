@@ -53,7 +53,9 @@ class Header:
 
     @property
     def claims_ct(self) -> bool:
-        return self.modality == "CT" or self.elements.text("SOPClassUID") == _CT_IMAGE
+        if self.modality:
+            return self.modality == "CT"
+        return self.elements.text("SOPClassUID") == _CT_IMAGE
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +97,8 @@ class Frame:
 @dataclass(frozen=True)
 class NotASlice:
     reason: str
+    suspect: bool = False
+    """Such a file has no place inside a CT series: there, it is a damaged slice."""
 
 
 def read_header(path: Path) -> Header | None:
@@ -126,7 +130,7 @@ def frames_of(header: Header) -> list[Frame | NotASlice]:
                 f"{header.path}: cannot be parsed as DICOM: the header is truncated or "
                 f"names no modality. {EXPORT_AGAIN}"
             )
-        return [NotASlice(f"modality {header.modality}, not CT")]
+        return [NotASlice(f"modality {header.modality}, not CT", sop_class == _CT_IMAGE)]
     if header.parsed.pixel_offset is None:
         if sop_class and not sop_class.startswith(_CT_IMAGE):
             return [NotASlice("not an image")]
@@ -159,9 +163,10 @@ def _frame(header: Header, index: int, elements: Elements) -> Frame | NotASlice:
     captured = elements.text("SOPClassUID").startswith(_SECONDARY_CAPTURE)
     colour = elements.text("PhotometricInterpretation").startswith(("RGB", "YBR", "PALETTE"))
     if _PAGES.intersection(image_type) or colour or (captured and not placed):
-        return NotASlice("a dose page or screenshot (secondary capture) with no slice position")
+        reason = "a dose page or screenshot (secondary capture) with no slice position"
+        return NotASlice(reason, suspect=header.frame_count > 1)
     if not _is_hounsfield(header, elements.text("RescaleType").upper(), image_type):
-        return NotASlice("a derived map (such as perfusion), not in Hounsfield units (HU)")
+        return NotASlice("a derived map (such as perfusion), not in Hounsfield units (HU)", True)
     if not placed:
         raise InputError(
             f"{header.path}: has no position, orientation or pixel spacing, so the slice cannot "

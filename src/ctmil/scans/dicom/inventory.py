@@ -26,6 +26,8 @@ class Inventory:
     left_out: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
     """By reason."""
     damaged: list[Damaged] = field(default_factory=list)
+    suspects: dict[str, tuple[Path, str]] = field(default_factory=dict)
+    """By series: a file that was left out, and why, though its series may be the one to read."""
 
     @property
     def holds_dicom(self) -> bool:
@@ -51,8 +53,10 @@ def take_inventory(files: Sequence[Path]) -> Inventory:
             found.damaged.append(Damaged(path, error, header.series if header and whole else ""))
             continue
         found.frames += [frame for frame in frames if isinstance(frame, Frame)]
-        for reason in {frame.reason for frame in frames if not isinstance(frame, Frame)}:
-            found.left_out[reason].append(path)
+        for other in dict.fromkeys(frame for frame in frames if not isinstance(frame, Frame)):
+            found.left_out[other.reason].append(path)
+            if other.suspect and header.series:
+                found.suspects[header.series] = path, other.reason
     if unidentified:
         _sort_unidentified(found, unidentified)
     return found

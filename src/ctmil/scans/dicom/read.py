@@ -82,6 +82,12 @@ def _check_nothing_lost(
 ) -> None:
     """Damage can make a slice look like something else. The scan is not read without it."""
     first = chosen.frames[0].header
+    if first.series in found.suspects:
+        path, reason = found.suspects[first.series]
+        raise InputError(
+            f"{path}: belongs to {chosen} but is marked as {reason}. {EXPORT_AGAIN} Remove the "
+            "file if it is no slice of the scan."
+        )
     folders = {frame.path.parent for frame in chosen.frames} if found.damaged else set()
     for damaged in found.damaged:
         if damaged.series == first.series or (

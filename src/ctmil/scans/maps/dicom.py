@@ -2,18 +2,15 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydicom import Dataset, dcmread
 
 from ctmil.errors import InputError
 from ctmil.scans.limits import refusing
 from ctmil.scans.maps.checking import checked
 from ctmil.scans.scan import Scan
-
-if TYPE_CHECKING:
-    from pydicom.dataset import Dataset
 
 _SERIES_NUMBER = 9000
 _MAY_BE_EMPTY = """
@@ -89,9 +86,7 @@ def write_dicom_map(scan: Scan, maps: ArrayLike, folder: Path | str, *, label: s
     return path
 
 
-def _source(path: Path) -> "Dataset":
-    from pydicom import dcmread
-
+def _source(path: Path) -> Dataset:
     with refusing(path, "the DICOM header is truncated or damaged"):
         dataset = dcmread(path, stop_before_pixels=True, force=True)
         if missing := [keyword for keyword in _NEEDED if not dataset.get(keyword)]:
@@ -102,4 +97,11 @@ def _source(path: Path) -> "Dataset":
         for keyword in _MAY_BE_EMPTY.split():
             if keyword not in dataset:
                 setattr(dataset, keyword, None)
+        # highdicom looks for these among the shared groups, and the reader found them all alike.
+        for frame in dataset.get("PerFrameFunctionalGroupsSequence", [])[:1]:
+            shared = (dataset.get("SharedFunctionalGroupsSequence") or [Dataset()])[0]
+            for keyword in ("PixelMeasuresSequence", "PlaneOrientationSequence"):
+                if keyword in frame:
+                    shared.add(frame[keyword])
+            dataset.SharedFunctionalGroupsSequence = [shared]
     return dataset
