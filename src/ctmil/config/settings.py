@@ -80,6 +80,8 @@ class Network(Section):
     lstm_width: PositiveInt = 256
     pooling: Literal["attention", "mean", "max"] = "attention"
     attention_width: PositiveInt = 128
+    smooth_slices: bool = False
+    """Blend each slice's logit with its neighbours', as far as inner validation bears out."""
     neutral_start: bool = False
     """Start from even attention and zero logits."""
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, softmax
 
 from ctmil.config.inputs import Section, Target
@@ -47,6 +47,17 @@ class Fold(Section):
     """For each member, which of the saved encoders it uses."""
     scans: Calibration
     slices: Calibration
+    smoothing: tuple[float, ...]
+    """For each output, the weight of each neighbouring slice's logit before calibration."""
+
+    def slice_probabilities(self, logits: NDArray[np.float32]) -> NDArray[np.float64]:
+        return self.slices.probabilities(smooth(logits, self.smoothing))
+
+
+def smooth(logits: NDArray[np.float32], weights: ArrayLike) -> NDArray[np.float32]:
+    """Along the slices of [slice, output]. The first and last slices stand in for their gaps."""
+    padded = np.pad(logits, ((1, 1), (0, 0)), mode="edge")
+    return np.asarray(logits + (padded[:-2] + padded[2:] - 2 * logits) * weights, np.float32)
 
 
 class Description(Section):
@@ -65,6 +76,9 @@ class Description(Section):
     """For each output, whether it learned from slice labels."""
     seen_scans: tuple[str, ...]
     """Hashes of the pixels of every scan used in training or pre-training."""
+    usual: dict[str, tuple[float, float]]
+    """The range of spacing, size and brightness among the training scans."""
+    anatomies: tuple[str, ...]
     folds: tuple[Fold, ...]
 
     @property

@@ -70,7 +70,7 @@ class Model:
         folds = self.description.folds
         pairs = list(zip(folds, by_fold, strict=True))
         scan = np.mean([fold.scans.probabilities(o.scan_logits) for fold, o in pairs], axis=0)
-        slices = np.mean([fold.slices.probabilities(o.slice_logits) for fold, o in pairs], axis=0)
+        slices = np.mean([fold.slice_probabilities(o.slice_logits) for fold, o in pairs], axis=0)
         scan_decisions = _joint([fold.scans for fold in folds]).decide(scan)
         slice_decisions = _joint([fold.slices for fold in folds]).decide(slices)
         overall = _mean(by_fold)

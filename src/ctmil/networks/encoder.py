@@ -40,7 +40,7 @@ class Encoder(nn.Module):
                 f"{settings.name} cannot take images of {self.side} pixels ({error}). "
                 "Change preprocessing.size or trunk.patch_size."
             ) from None
-        self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.requires_grad_(False).to(memory_format=torch.channels_last)
         _, self.features, rows, columns = self._join(self.pyramid(example)).shape
         self.map_shape = (size // self.side,) * 2 if settings.patch_size else (rows, columns)
 

@@ -107,7 +107,7 @@ class PCRL(nn.Module):
             nn.Linear(6, 256), nn.ReLU(), nn.Linear(256, features[-1]), nn.Sigmoid()
         )
         self.decoder = Decoder(features, encoder.channels, side)
-        self.decoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.decoder.to(memory_format=torch.channels_last)
         self.queue = KeyQueue(queue_size)
 
     def gated(self, pyramid: Sequence[Tensor], indicator: Tensor) -> list[Tensor]:

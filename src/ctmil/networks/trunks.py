@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean
+from typing import Any
 
 import timm
 import torchvision
@@ -103,9 +104,9 @@ def _from_torchvision(name: str, weights: str) -> Built:
 
 def _from_timm(name: str, weights: str, side: int) -> Built:
     config = timm.get_pretrained_cfg(name, allow_unregistered=True)
-    sized = {"img_size": side} if config is not None and config.fixed_input_size else {}
+    sized: dict[str, Any] = {"img_size": side} if config and config.fixed_input_size else {}
     local = weights not in ("pretrained", "random")
-    network = timm.create_model(
+    network: Any = timm.create_model(
         name,
         pretrained=weights != "random",
         pretrained_cfg_overlay={"file": weights, "custom_load": False} if local else None,

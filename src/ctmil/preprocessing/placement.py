@@ -80,8 +80,13 @@ def place(scan: Scan, settings: Preprocessing) -> Placement:
 
 def _body_box(scan: Scan) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Taken from every slice, since the slice that is skipped could hold the finding."""
+    from scipy import ndimage
+
     step = max(min(scan.pixels.shape[1:]) // _OUTLINE_SIDE, 1)
     slabs = np.array_split(scan.pixels[:, ::step, ::step], min(_OUTLINE_SLICES, len(scan.pixels)))
-    body = np.any([body_mask(slab.max(axis=0), scan.hounsfield) for slab in slabs], axis=0)
+    outlines = np.stack([body_mask(slab.max(axis=0), scan.hounsfield) for slab in slabs])
+    # A head rest can touch the body, but is far thinner.
+    side = min(outlines.shape[1:]) // 40 * 2 + 1
+    body = ndimage.grey_opening(outlines, size=(1, side, side)).any(axis=0)
     inside = np.argwhere(body if body.mean() > 0.02 else np.ones_like(body))
     return inside.min(axis=0) * step, (inside.max(axis=0) + 1) * step

@@ -91,7 +91,8 @@ class Recipe(Preprocessing):
             for channel in range(self.channels):
                 grey = apply_window(pixels, *windows[channel]) if scan.hounsfield else pixels
                 view = Image.fromarray(grey).crop(box)
-                image[channel] = view.resize((self.size, self.size), Image.Resampling.BILINEAR)
+                view = view.resize((self.size, self.size), Image.Resampling.BILINEAR)
+                image[channel] = np.asarray(view)
         return Prepared(images, placement)
 
 

@@ -1,17 +1,54 @@
 """Calibrating a fold on its inner validation patients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ctmil.cohort import output_spans
+from ctmil.cohort import Case, output_spans
 from ctmil.config.inputs import Target
-from ctmil.evaluation import choose_threshold, fit_calibration, fit_multiclass_calibration
-from ctmil.model import Calibration
+from ctmil.evaluation import (
+    choose_threshold,
+    fit_calibration,
+    fit_multiclass_calibration,
+    within_scan_auroc,
+)
+from ctmil.model import Calibration, Description, Fold, Opinion
+from ctmil.model.description import smooth
+from ctmil.training.bags import known_slice_labels
+
+_SMOOTHINGS = (0.0, 1 / 8, 1 / 4, 1 / 3)
 
 
-def calibrate(
+def calibrate_fold(
+    number: int, encoders: tuple[int, ...], opinions: Mapping[Case, Opinion], model: Description
+) -> Fold:
+    """`opinions` come from members that left those patients out."""
+    labelled = model.slice_labelled
+    scans = _calibrate(
+        np.stack([opinion.scan_logits for opinion in opinions.values()]),
+        np.stack([case.labels for case in opinions]),
+        model.targets,
+        # A scan can hold slices of several classes.
+        exclusive=[not by_slice for by_slice in labelled],
+    )
+    labels = np.concatenate([known_slice_labels(case, labelled) for case in opinions])
+
+    def logits(weights: ArrayLike) -> NDArray[np.float32]:
+        return np.concatenate([smooth(one.slice_logits, weights) for one in opinions.values()])
+
+    choices = _SMOOTHINGS if model.network.smooth_slices else _SMOOTHINGS[:1]
+    merits = [list(map(_auroc, logits(choice).T, labels.T)) for choice in choices]
+    smoothing = tuple(choices[best] for best in np.argmax(merits, axis=0))
+    slices = _calibrate(logits(smoothing), labels, model.targets, exclusive=labelled)
+    return Fold(number=number, encoders=encoders, scans=scans, slices=slices, smoothing=smoothing)
+
+
+def _auroc(scores: NDArray[np.float32], labels: NDArray[np.float32]) -> float:
+    return within_scan_auroc(labels, scores, np.zeros(len(labels)), draws=1).value or 0.0
+
+
+def _calibrate(
     logits: NDArray[np.float32],
     labels: NDArray[np.float32],
     targets: Sequence[Target],

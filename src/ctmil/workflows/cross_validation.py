@@ -11,14 +11,14 @@ import numpy as np
 from ctmil.cohort import Case, Cohort, stratified_folds
 from ctmil.config.inputs import Target
 from ctmil.errors import InputError, nearest
+from ctmil.evaluation.novelty import usual_ranges
 from ctmil.model import Description, Fold, Member, Model, Opinion, Prediction
 from ctmil.networks import Encoder
 from ctmil.runtime.device import seeded
 from ctmil.runtime.progress import bar
-from ctmil.training.bags import known_slice_labels
 from ctmil.training.loop import History
 from ctmil.training.mil import Lesson, train_member
-from ctmil.workflows.calibrate import calibrate
+from ctmil.workflows.calibrate import calibrate_fold
 from ctmil.workflows.job import Job
 from ctmil.workflows.pretrain import pretrain_in_fold
 
@@ -55,7 +55,7 @@ def cross_validate(job: Job, label_columns: Sequence[Target]) -> CrossValidated:
         seconds += time.perf_counter() - started
         encoders += [e for e in dict.fromkeys(m.encoder for m in trained) if e not in encoders]
         uses = tuple(encoders.index(member.encoder) for member in trained)
-        folds.append(_calibrated_fold(number, uses, opinions, description))
+        folds.append(calibrate_fold(number, uses, opinions, description))
         members.append(trained)
         alone = Model(description.model_copy(update={"folds": (folds[-1],)}), [trained], runtime)
         for case in cohort.cases:
@@ -100,26 +100,6 @@ def _train_fold(
     return members, histories, opinions
 
 
-def _calibrated_fold(
-    number: int, encoders: tuple[int, ...], opinions: dict[Case, Opinion], model: Description
-) -> Fold:
-    labelled = model.slice_labelled
-    scans = calibrate(
-        np.stack([opinion.scan_logits for opinion in opinions.values()]),
-        np.stack([case.labels for case in opinions]),
-        model.targets,
-        # A scan can hold slices of several classes.
-        exclusive=[not by_slice for by_slice in labelled],
-    )
-    slices = calibrate(
-        np.concatenate([opinion.slice_logits for opinion in opinions.values()]),
-        np.concatenate([known_slice_labels(case, labelled) for case in opinions]),
-        model.targets,
-        exclusive=labelled,
-    )
-    return Fold(number=number, encoders=encoders, scans=scans, slices=slices)
-
-
 def _lesson(job: Job, model: Description, encoder: Encoder) -> Lesson:
     settings, cases, store = job.settings, job.cohort.cases, job.store
     frozen = settings.trunk.frozen
@@ -137,10 +117,10 @@ def _describe(job: Job, label_columns: Sequence[Target]) -> Description:
         if case.slice_labels is not None:
             slice_labelled |= ~np.isnan(case.slice_labels).all(axis=0)
     series = settings.reading.series
-    hashes = {case.summary.content_hash for case in cohort.cases}
+    scans = [case.summary for case in cohort.cases]
     if settings.validation.test_fold is not None:
         (test,) = _scored_folds(cohort, settings.validation.test_fold)
-        hashes = {case.summary.content_hash for case in cohort.cases if case.fold != test}
+        scans = [case.summary for case in cohort.cases if case.fold != test]
     return Description(
         preset=settings.preset,
         series=None if re.fullmatch(r"\d+(\.\d+){2,}", (series or "").strip()) else series,
@@ -153,7 +133,9 @@ def _describe(job: Job, label_columns: Sequence[Target]) -> Description:
         task=settings.task,
         targets=cohort.targets,
         slice_labelled=tuple(slice_labelled.tolist()),
-        seen_scans=tuple(sorted(hashes | job.start.seen_scans)),
+        seen_scans=tuple(sorted({scan.content_hash for scan in scans} | job.start.seen_scans)),
+        usual=dict(usual_ranges(scans, job.store.recipe.windows)),
+        anatomies=tuple(sorted({scan.anatomy for scan in scans})),
         folds=(),
     )
 
