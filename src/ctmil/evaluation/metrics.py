@@ -112,6 +112,21 @@ def multiclass_metrics(
     return rows.estimate(statistic, seed, draws)
 
 
+def auroc(labels: ArrayLike, scores: ArrayLike, patients: ArrayLike, *, seed: int = 0) -> Estimate:
+    """For scores that only rank. Every argument is [row]."""
+    rows = _Labelled(labels, patients)
+    ranking = Ranking(rows.positive, rows.select(scores)[0], rows.patients)
+    return rows.estimate(ranking.figures, seed, 1000)["auroc"]
+
+
+def share(values: ArrayLike, patients: ArrayLike, *, seed: int = 0) -> Estimate:
+    """The mean of `values`. Both arguments are [row]."""
+    ones = np.ones(np.shape(values))
+    rows = _Labelled(ones, patients)
+    totals = rows.per_patient(np.array([values, ones], np.float64))
+    return rows.estimate(lambda drawn: {"mean": ratio(*(drawn @ totals).T)}, seed, 1000)["mean"]
+
+
 def within_scan_auroc(
     slice_labels: ArrayLike,
     scores: ArrayLike,

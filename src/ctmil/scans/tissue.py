@@ -16,6 +16,10 @@ _BONE_HU = 250
 _FAT_HU = (-150, -30)
 _SAMPLE_SLICES = 9
 _SAMPLE_SIDE = 128
+_QUANTILES = (np.arange(32) + 0.5) / 32
+_OUTSIDE_SLABS = 4
+_OUTSIDE_CELLS = 8
+_ABOVE_AIR_HU = -900
 
 
 class Tissue(BaseModel):
@@ -31,6 +35,12 @@ class Tissue(BaseModel):
     bone_fraction: float
     fat_fraction: float
     median: float
+    body_aspect: float | None
+    """Its width over its depth."""
+    quantiles: tuple[float, ...]
+    """Of the body's values, evenly spaced."""
+    outside: tuple[float, ...]
+    """See `measure_outside`."""
 
 
 def body_mask(image: NDArray[Any], hounsfield: bool) -> NDArray[np.bool_]:
@@ -70,6 +80,8 @@ def measure_tissue(scan: Scan) -> Tissue:
     if scan.pixel_spacing_mm is not None and values.size:
         widths = body.any(axis=1).sum(axis=1)
         width_mm = float(np.median(widths[widths > 0]) * step * scan.pixel_spacing_mm[1])
+    depth, width = body.any(axis=(0, 2)).sum(), body.any(axis=(0, 1)).sum()
+    rows_mm, columns_mm = scan.pixel_spacing_mm or (1.0, 1.0)
     return Tissue(
         body_fraction=float(body.mean()),
         body_width_mm=width_mm,
@@ -77,7 +89,38 @@ def measure_tissue(scan: Scan) -> Tissue:
         bone_fraction=fraction(_BONE_HU, np.inf),
         fat_fraction=fraction(*_FAT_HU),
         median=float(np.median(values if values.size else sample)),
+        body_aspect=float(width * columns_mm / (depth * rows_mm)) if values.size else None,
+        quantiles=tuple(np.quantile(values if values.size else sample, _QUANTILES).tolist()),
+        outside=tuple(measure_outside(scan, step).round(5).tolist()),
     )
+
+
+def measure_outside(scan: Scan, step: int) -> NDArray[np.float64]:
+    """What any slice shows beyond the body: the highest and the mean density above air in each
+    cell of a grid, the same for the whole image, and the level and spread of the air."""
+    from scipy import ndimage
+
+    air, dense = (_ABOVE_AIR_HU, 1000) if scan.hounsfield else (_BODY_GREY, 255)
+    rows, columns = scan.pixels.shape[1:]
+    shown, clear = np.zeros((rows, columns), np.float32), np.ones((rows, columns), bool)
+    for slab in np.array_split(scan.pixels, min(_OUTSIDE_SLABS, len(scan.pixels))):
+        brightest = slab.max(axis=0)
+        body = body_mask(brightest[::step, ::step], scan.hounsfield)
+        # The margin keeps the skin's blurred edge, which is anatomy, out of it.
+        beyond = ~ndimage.maximum_filter(body, max(min(body.shape) // 40, 1) * 2 + 3)
+        beyond = beyond.repeat(step, axis=0).repeat(step, axis=1)[:rows, :columns]
+        np.maximum(shown, beyond * (brightest.astype(np.float32) - air) / (dense - air), out=shown)
+        clear &= beyond
+    edges = [np.arange(_OUTSIDE_CELLS) * side // _OUTSIDE_CELLS for side in (rows, columns)]
+    highest, total = (
+        fold.reduceat(fold.reduceat(shown, edges[1], axis=1), edges[0]).ravel()
+        for fold in (np.maximum, np.add)
+    )
+    means = total * total.size / shown.size
+    middle = scan.pixels[len(scan.pixels) // 2, ::step, ::step]
+    empty = middle[(clear & (shown == 0))[::step, ::step]]
+    level = [empty.mean(dtype=float), empty.std(dtype=float)] if empty.size else [0.0, 0.0]
+    return np.concatenate([highest, means, [highest.max(), means.mean()], level])
 
 
 def judge_anatomy(tissue: Tissue) -> Anatomy:
