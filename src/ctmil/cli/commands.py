@@ -52,8 +52,26 @@ _command(
     PRESET,
     *OPTIONS,
 )
-_command("train", "Cross-validate, and save the model.", SCANS, LABELS, OUT, PRESET, *OPTIONS)
-_command("predict", "Apply a model to new scans.", RUN, SCANS, OUT, *given.SCAN_OPTIONS)
+_command(
+    "train",
+    "Cross-validate, save the model and write the report.",
+    SCANS,
+    LABELS,
+    OUT,
+    PRESET,
+    *OPTIONS,
+    *given.STUDY_OPTIONS,
+)
+_command(
+    "predict",
+    "Apply a model to new scans.",
+    RUN,
+    SCANS,
+    OUT,
+    *given.SCAN_OPTIONS,
+    given.REPORT,
+    *given.MAP_OPTIONS,
+)
 _command(
     "evaluate",
     "Test a model on other labelled scans, with its own threshold.",
@@ -62,6 +80,7 @@ _command(
     LABELS,
     OUT,
     *given.LABEL_OPTIONS,
+    *given.STUDY_OPTIONS,
 )
 _command(
     "pretrain",

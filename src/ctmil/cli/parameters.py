@@ -11,6 +11,7 @@ from ctmil.config.loading import PRESETS
 from ctmil.config.windows import NAMED_WINDOWS
 
 _TABLE, _SCANS = "Reading the table", "Reading the scans"
+_REPORT = "The report and maps"
 
 
 def argument(name: str, help: str, required: bool = True) -> Parameter:
@@ -61,6 +62,20 @@ LABEL_OPTIONS = [
     option("sheet", str, "The sheet of a workbook.", panel=_TABLE),
 ]
 OPTIONS = [*LABEL_OPTIONS, FOLD_COLUMN, CONFIG, SEED]
+MAP_OPTIONS = [
+    option("maps", list[str], "Save each scan's maps: any of png,nifti,dicom.", panel=_REPORT),
+    option("colours", str, "The maps' colours, such as jet. inferno if not given.", panel=_REPORT),
+    option("attention", bool, "With --maps, save the raw attention too.", False, _REPORT),
+]
+STUDY_OPTIONS = [
+    *MAP_OPTIONS,
+    option("slice_labels", Path, "A table of slice labels, for evaluation only.", panel=_REPORT),
+    option("masks", Path, "A folder of lesion masks, for evaluation only.", panel=_REPORT),
+    option("boxes", Path, "A table of lesion boxes, for evaluation only.", panel=_REPORT),
+    option("group", list[str], "A column to give figures by. May be repeated.", panel=_REPORT),
+    option("probe", list[str], "A column to audit as a shortcut. May be repeated.", panel=_REPORT),
+]
+REPORT = option("report", bool, "Write report.html, with a viewer.", False, _REPORT)
 COMPARE_OPTIONS = [
     option("presets", list[str], "A preset to compare. May be repeated.", flag="--preset"),
     option("sweep", list[str], "KEY=A,B,C: one recipe for each value. May be repeated."),

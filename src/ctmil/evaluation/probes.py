@@ -30,7 +30,7 @@ _NUMBERS: dict[str, Callable[[ScanSummary], Sequence[float | None]]] = {
 _NAMES: dict[str, Callable[[ScanSummary], str | None]] = {
     "maker": lambda scan: scan.acquisition.maker,
     "kernel": lambda scan: scan.acquisition.kernel,
-    "8-bit or Hounsfield units": lambda scan: str(scan.hounsfield),
+    "bit depth": lambda scan: str(scan.hounsfield),
 }
 
 

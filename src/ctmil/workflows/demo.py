@@ -23,4 +23,4 @@ def demo(out: PathLike = "ctmil-demo", *, seed: int | None = None, set: Changes 
         data = write_cohort(folder / "data", scans=_SCANS, seed=settings.seed)
         checked = check(data.scans, data.slice_labels, out=folder / "check", **options)
         console.print(checked.summary(), crop=False)
-        return train(data.scans, data.slice_labels, out=folder / "run", **options)
+        return train(data.scans, data.slice_labels, out=folder / "run", masks=data.masks, **options)

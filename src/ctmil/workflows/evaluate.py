@@ -6,9 +6,12 @@ from typing import Unpack
 from ctmil.cohort import read_labels
 from ctmil.errors import InputError
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
-from ctmil.workflows.options import LabelOptions, PathLike
-from ctmil.workflows.results import Results, write_results
-from ctmil.workflows.scoring import Scorer
+from ctmil.workflows.extras import EvaluateOptions, StudyOptions, split_extras
+from ctmil.workflows.options import PathLike
+from ctmil.workflows.publish import Scored, publish
+from ctmil.workflows.results import Results
+from ctmil.workflows.scoring import SEEN, Scorer
+from ctmil.workflows.study import plan_study
 from ctmil.workflows.survey import admit, cohort_fingerprint, gather
 
 
@@ -18,21 +21,38 @@ def evaluate(
     labels: PathLike,
     *,
     out: PathLike,
-    **options: Unpack[LabelOptions],
+    **options: Unpack[EvaluateOptions],
 ) -> Results:
     """`label` names the table's columns, if they are not called as in training."""
     folder = Path(out)
     refuse_if_taken(folder)
-    scorer = Scorer.open(Path(run), options)
+    extras, rest = split_extras(options, StudyOptions)
+    scorer = Scorer.open(Path(run), rest)
     description, settings = scorer.model.description, scorer.settings
     table = read_labels(labels, settings.table, targets=description.label_columns)
     cohort = gather(Path(scans), table, settings, split=False)
     admit(cohort)
     for case in cohort.cases:
         scorer.recipe.check(case.name, case.summary)
+    study = plan_study(cohort, description.label_columns, settings, extras)
     with claim(folder, fingerprint("evaluate", scorer.fingerprint, cohort_fingerprint(cohort))):
         surveyed, by_name = scorer.score([case.source for case in cohort.cases])
         if errors := [found.error for found in surveyed if found.error]:
             raise InputError("\n".join(errors))
         predictions = {case: by_name[case.name] for case in cohort.cases}
-        return write_results(folder, cohort, predictions, {}, {})
+        warnings, cautions = scorer.warnings(cohort.cases), []
+        if seen := list(warnings.values()).count(SEEN):
+            cautions.append(
+                f"The training set held {seen} of these {len(predictions)} scans, so these "
+                "figures are not those of an external test."
+            )
+        scored = Scored(
+            cohort,
+            predictions,
+            description,
+            scorer.recipe,
+            settings,
+            details={"cautions": cautions},
+            warnings=warnings,
+        )
+        return publish(folder, scored, extras, study)

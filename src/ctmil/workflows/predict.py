@@ -7,19 +7,27 @@ from ctmil.cohort import assemble
 from ctmil.errors import InputError
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
 from ctmil.scans import find_scans
-from ctmil.workflows.options import PathLike, ScanOptions
-from ctmil.workflows.results import Results, write_results
+from ctmil.workflows.extras import MapOptions, PredictOptions, split_extras
+from ctmil.workflows.options import PathLike
+from ctmil.workflows.publish import Scored, publish
+from ctmil.workflows.results import Results
 from ctmil.workflows.scoring import Scorer
 from ctmil.workflows.survey import remarks, tell
 
 
 def predict(
-    run: PathLike, scans: PathLike, *, out: PathLike, **options: Unpack[ScanOptions]
+    run: PathLike,
+    scans: PathLike,
+    *,
+    out: PathLike,
+    report: bool = False,
+    **options: Unpack[PredictOptions],
 ) -> Results:
     """A scan that fails gets a row with the reason. If they all do, the first reason is raised."""
     folder = Path(out)
     refuse_if_taken(folder)
-    scorer = Scorer.open(Path(run), options)
+    extras, rest = split_extras(options, MapOptions)
+    scorer = Scorer.open(Path(run), rest)
     sources = find_scans(scans)
     # Known before any scan is read, so that a taken folder is refused before the work.
     files = [(source.name, [str(file.absolute()) for file in source.files]) for source in sources]
@@ -30,7 +38,16 @@ def predict(
         cohort = assemble(read, None, folds=None, seed=0)
         tell(remarks(cohort))
         predictions = {case: by_name[case.name] for case in cohort.cases}
-        results = write_results(folder, cohort, predictions, failures, {})
+        scored = Scored(
+            cohort,
+            predictions,
+            scorer.model.description,
+            scorer.recipe,
+            scorer.settings,
+            failures=failures,
+            warnings=scorer.warnings(cohort.cases),
+        )
+        results = publish(folder, scored, extras, report=report)
     if not predictions:
         raise InputError(f"No scan could be scored. {next(iter(failures.values()))}")
     return results

@@ -1,10 +1,11 @@
 """The files that `train`, `predict` and `evaluate` have in common."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
@@ -13,11 +14,13 @@ from ctmil.config.inputs import Target
 from ctmil.evaluation import Estimate, binary_metrics, multiclass_metrics
 from ctmil.model import Prediction
 from ctmil.report.text import Summary, with_interval
+from ctmil.report.verdict import scrutiny_lines
 from ctmil.runtime.files import write_json
 from ctmil.workflows.survey import remarks
 from ctmil.workflows.tables import scan_table, slice_table, write_csv
 
 _HEADLINE = {"auroc": "AUROC (95% interval)", "sensitivity": "sens.", "specificity": "spec."}
+_WARNINGS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,36 @@ class Results:
     """Empty when there are no labels."""
     failures: Mapping[str, str]
     """Why each scan that has no prediction failed."""
+    warnings: Mapping[str, str]
+    """The scans that were in the training set, or are unlike it."""
+    unwritten: Sequence[str] = ()
+    """Why maps that were asked for are missing."""
+    report: Path | None = None
 
     @property
     def ok(self) -> bool:
-        return not self.failures
+        return not self.failures and not self.unwritten
+
+    def with_metrics(self, more: Mapping[str, Any]) -> Self:
+        return replace(self, metrics=self.metrics | to_jsonable_python(more))
+
+    def write(self) -> None:
+        """`scans.csv` comes last, so a folder that has it has the rest."""
+        if self.metrics:
+            write_json(self.out / "metrics.json", self.metrics)
+        write_csv(self.out / "slices.csv", self.slices)
+        write_csv(self.out / "scans.csv", self.scans)
+
+    def cautions(self) -> list[str]:
+        lines = [f"{scan}: {warning}." for scan, warning in self.warnings.items()]
+        if (more := len(lines) - _WARNINGS_SHOWN) > 0:
+            lines[_WARNINGS_SHOWN:] = [f"And {more:,} more: see the warning column of scans.csv."]
+        return [*self.metrics.get("cautions", []), *lines]
 
     def summary(self) -> Summary:
         lines = [f"Failed: {reason}" for reason in self.failures.values()]
-        lines += self.metrics.get("cautions", [])
+        lines += [*self.unwritten, *self.cautions(), *scrutiny_lines(self.metrics)]
+        lines += [f"Report: {self.report}"] if self.report else []
         rows = self._figures() if self.metrics else self._counts()
         return Summary(rows, [*lines, f"Results: {self.out}"])
 
@@ -60,31 +85,31 @@ class Results:
         ]
 
 
-def write_results(
+def tabulate(
     folder: Path,
     cohort: Cohort,
     predictions: Mapping[Case, Prediction],
-    failures: Mapping[str, str],
     details: Mapping[str, Any],
+    failures: Mapping[str, str],
+    warnings: Mapping[str, str],
 ) -> Results:
-    """`details` joins the figures in `metrics.json`."""
-    scans, slices = scan_table(predictions, failures), slice_table(predictions)
-    metrics = {}
-    if cohort.targets:
-        metrics = {
+    """`details` joins the figures in `metrics.json`. Nothing is written yet."""
+    scans, slices = scan_table(predictions, failures, warnings), slice_table(predictions)
+    results = Results(folder, scans, slices, {}, failures, warnings)
+    if not cohort.targets:
+        return results
+    return results.with_metrics(
+        {
             "targets": _measure(labelled_rows(scans, slices), cohort.targets),
             "scans": len(predictions),
             "patients": len({case.patient for case in predictions}),
             "fold_names": cohort.fold_names,
             "exclusions": cohort.exclusions,
             "remarks": remarks(cohort),
+            "warnings": warnings,
             **details,
         }
-        metrics = to_jsonable_python(metrics)
-        write_json(folder / "metrics.json", metrics)
-    write_csv(folder / "slices.csv", slices)
-    write_csv(folder / "scans.csv", scans)
-    return Results(folder, scans, slices, metrics, failures)
+    )
 
 
 def labelled_rows(scans: pd.DataFrame, slices: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -110,6 +135,8 @@ def _measure(levels: Mapping[str, pd.DataFrame], targets: Sequence[Target]) -> d
                         "count": len(rows) // len(outputs),
                         "pooled": _estimates(rows, len(outputs)),
                         "folds": {int(k): _estimates(part, len(outputs)) for k, part in folds},
+                        "fold_counts": {int(k): len(part) // len(outputs) for k, part in folds},
+                        "confusion": _confusion(rows, len(outputs)),
                     }
     return figures
 
@@ -117,6 +144,20 @@ def _measure(levels: Mapping[str, pd.DataFrame], targets: Sequence[Target]) -> d
 def _one_class_each(rows: pd.DataFrame, level: str, outputs: Sequence[str]) -> bool:
     labels = rows.groupby(["scan"] if level == "scan" else ["scan", "slice"])["label"]
     return bool((labels.sum() == 1).all() and (labels.size() == len(outputs)).all())
+
+
+def _confusion(rows: pd.DataFrame, classes: int) -> list[list[int]]:
+    """[label][prediction]"""
+    if classes == 1:
+        pairs = rows[["label", "predicted"]].to_numpy(int).T
+    else:
+        by_class = [
+            part[["label", "probability"]] for _, part in rows.groupby("target", sort=False)
+        ]
+        pairs = np.argmax(by_class, axis=0).T
+    counts = np.zeros((max(classes, 2),) * 2, int)
+    np.add.at(counts, tuple(pairs), 1)
+    return [row.tolist() for row in counts]
 
 
 def _estimates(rows: pd.DataFrame, classes: int) -> dict[str, Estimate]:

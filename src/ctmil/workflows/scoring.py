@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ctmil.cohort import Surveyed
+from ctmil.cohort import Case, Surveyed
 from ctmil.config.loading import changed
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
+from ctmil.evaluation.novelty import differences
 from ctmil.model import Model, Prediction, load
 from ctmil.preprocessing.prepare import Prepared, Recipe
 from ctmil.runtime.files import fingerprint
@@ -16,6 +17,8 @@ from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import say, track
 from ctmil.scans import ScanSource, summarise
 from ctmil.workflows.options import changes_from
+
+SEEN = "in the training set"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,19 @@ class Scorer:
             if prepared is not None:
                 predictions[found.source.name] = self.model.predict_prepared(prepared)
         return surveyed, predictions
+
+    def warnings(self, cases: Sequence[Case]) -> dict[str, str]:
+        """For each scan that the model has seen, or that is unlike any it has seen."""
+        model, found = self.model.description, {}
+        seen = set(model.seen_scans)
+        for case in cases:
+            if case.summary.content_hash in seen:
+                found[case.name] = SEEN
+            elif how := differences(
+                case.summary, self.recipe.windows, model.usual, model.anatomies
+            ):
+                found[case.name] = f"unlike the training set in {'; '.join(how)}"
+        return found
 
     def _prepare(self, source: ScanSource) -> tuple[Surveyed, Prepared | None]:
         try:

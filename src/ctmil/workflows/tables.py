@@ -14,7 +14,9 @@ _SCAN_COLUMNS = ["scan", "patient", "fold", "target", "label", "probability", "p
 _SLICE_COLUMNS = ["scan", "slice", "target", "label", "score", "peak_row", "peak_column"]
 
 
-def scan_table(predictions: Mapping[Case, Prediction], failures: Mapping[str, str]) -> pd.DataFrame:
+def scan_table(
+    predictions: Mapping[Case, Prediction], failures: Mapping[str, str], warnings: Mapping[str, str]
+) -> pd.DataFrame:
     rows: list[dict[str, object]] = [
         {
             "scan": case.name,
@@ -24,12 +26,14 @@ def scan_table(predictions: Mapping[Case, Prediction], failures: Mapping[str, st
             "label": case.labels[output] if len(case.labels) else np.nan,
             "probability": finding.probability,
             "predicted": int(finding.predicted),
+            "warning": warnings.get(case.name),
         }
         for case, prediction in predictions.items()
         for output, (target, finding) in enumerate(prediction.findings.items())
     ]
     rows += [{"scan": name, "error": reason} for name, reason in failures.items()]
-    return pd.DataFrame(rows, columns=_SCAN_COLUMNS + ["error"] * bool(failures))
+    extra = ["warning"] * bool(warnings) + ["error"] * bool(failures)
+    return pd.DataFrame(rows, columns=_SCAN_COLUMNS + extra)
 
 
 def slice_table(predictions: Mapping[Case, Prediction]) -> pd.DataFrame:
@@ -58,7 +62,7 @@ def slice_table(predictions: Mapping[Case, Prediction]) -> pd.DataFrame:
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    whole = {name: "Int64" for name in ("fold", "label", "predicted") if name in table}
+    whole = {name: "Int64" for name in ("fold", "label", "predicted", "hit") if name in table}
     table = table.astype(whole)
     for name in table.select_dtypes(exclude="number"):
         table[name] = table[name].replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)

@@ -1,0 +1,217 @@
+"""The report's charts, as SVG whose text stays editable."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ctmil.config.inputs import Target
+from ctmil.evaluation.bootstrap import Floats
+from ctmil.report.verdict import Json
+
+_COLOURS = ("#14618c", "#d1600f", "#1b8a5a", "#a8378a", "#b8930b", "#4fa8d8", "#6b4fbb", "#555555")
+_GREY, _RED = "#9aa5ae", "#b3261e"
+_CURVE_POINTS = 300
+_MOST_TARGETS = 12
+_MOST_CLASSES = 12
+_NAME_CHARACTERS = 28
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    """Of its file."""
+    section: str
+    caption: str
+    svg: bytes
+
+
+def draw_charts(
+    levels: Mapping[str, pd.DataFrame], targets: Sequence[Target], metrics: Json
+) -> list[Chart]:
+    """`levels` holds the labelled rows for scans and, if they have probabilities, for slices."""
+    charts = []
+    for level, table in levels.items():
+        outputs = dict(iter(table.groupby("target", sort=False)))
+        both = {name: rows for name, rows in outputs.items() if rows["label"].nunique() == 2}
+        for name, caption, curve, axis_names in _CURVES if both else ():
+            draw = partial(_curves, outputs=both, curve=curve, axis_names=axis_names)
+            charts.append(_chart(f"{name}-{level}", level, caption, draw))
+        for number, target in enumerate(targets[:_MOST_TARGETS], 1):
+            figures = metrics["targets"].get(target.column, {}).get(level)
+            if figures and len(target.classes) <= _MOST_CLASSES:
+                draw = partial(_confusion, matrix=figures["confusion"], classes=target.classes)
+                caption = f"Confusion matrix: {target.column}"
+                charts.append(_chart(f"confusion-{level}-{number}", level, caption, draw))
+    if histories := metrics.get("histories"):
+        draw = partial(_learning, histories=histories)
+        charts.append(_chart("learning", "training", "Learning curves", draw, (4.6, 2.9), 0.14))
+    for number, (name, audited) in enumerate(metrics["audit"]["targets"].items(), 1):
+        if audited["probes"] and number <= _MOST_TARGETS:
+            size = (4.6, 2.9)
+            draw = partial(_forest, audited=audited)
+            charts.append(_chart(f"audit-{number}", "audit", name, draw, size, 0.42))
+    return charts
+
+
+def _chart(
+    name: str,
+    section: str,
+    caption: str,
+    draw: Callable[[Axes], None],
+    inches: tuple[float, float] = (2.9, 2.9),
+    left: float = 0.19,
+) -> Chart:
+    with (
+        rc_context(
+            {
+                "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
+                "font.size": 9,
+                "axes.spines.top": False,
+                "axes.spines.right": False,
+                "axes.edgecolor": _GREY,
+                "xtick.color": "#45525c",
+                "ytick.color": "#45525c",
+                "legend.frameon": False,
+                "legend.fontsize": 8,
+                "svg.fonttype": "none",
+                "svg.hashsalt": name,
+                # Names are the user's text, in which a dollar sign is not mathematics.
+                "text.parse_math": False,
+            }
+        ),
+        warnings.catch_warnings(),
+    ):
+        # The reader's own fonts draw the text.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure, buffer = Figure(inches), io.BytesIO()
+        draw(figure.add_axes((left, 0.17, 0.96 - left, 0.78)))
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return Chart(name, section, caption, buffer.getvalue())
+
+
+Curve = tuple[Floats, Floats, Floats]
+"""x, y, and the two ends [2, xy] of the line that it is judged against."""
+_DIAGONAL = np.array([[0.0, 0.0], [1.0, 1.0]])
+
+
+def _counts(labels: Floats, scores: Floats) -> tuple[Floats, Floats]:
+    """True and false positives as the threshold falls past each distinct score."""
+    order = np.argsort(-scores)
+    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
+    true = labels[order].cumsum()[ends]
+    return true, ends + 1 - true
+
+
+def roc_points(labels: Floats, scores: Floats) -> Curve:
+    true, false = _counts(labels, scores)
+    return np.append(0, false / false[-1]), np.append(0, true / true[-1]), _DIAGONAL
+
+
+def precision_recall_points(labels: Floats, scores: Floats) -> Curve:
+    """In steps, so that the area below is the average precision."""
+    true, false = _counts(labels, scores)
+    recall = np.append(0, true / true[-1]).repeat(2)[1:-1]
+    chance = np.array([[0, labels.mean()], [1, labels.mean()]])
+    return recall, (true / (true + false)).repeat(2), chance
+
+
+def calibration_points(labels: Floats, scores: Floats) -> Curve:
+    count = int(np.clip(len(scores) // 15, 2, 10))
+    bins = np.searchsorted(np.quantile(scores, np.arange(1, count) / count), scores)
+    means = pd.DataFrame({"score": scores, "label": labels}).groupby(bins).mean()
+    return means["score"].to_numpy(), means["label"].to_numpy(), _DIAGONAL
+
+
+_CURVES = (
+    ("roc", "ROC curve", roc_points, ("1 − specificity", "Sensitivity")),
+    ("precision-recall", "Precision and recall", precision_recall_points, ("Recall", "Precision")),
+    (
+        "calibration",
+        "Calibration, in groups of like size",
+        calibration_points,
+        ("Mean probability", "Share that is positive"),
+    ),
+)
+
+
+def _curves(
+    axes: Axes,
+    outputs: Mapping[str, pd.DataFrame],
+    curve: Callable[[Floats, Floats], Curve],
+    axis_names: tuple[str, str],
+) -> None:
+    lines = []
+    for colour, rows in zip(_COLOURS, outputs.values(), strict=False):
+        x, y, reference = curve(*(rows[c].to_numpy(np.float64) for c in ("label", "probability")))
+        # Thinned by distance along the curve, which keeps its steep parts.
+        along = np.append(0, np.hypot(np.diff(x), np.diff(y)).cumsum()) * _CURVE_POINTS
+        kept = np.append(np.unique(along.astype(int), return_index=True)[1], len(x) - 1)
+        axes.plot(*reference.T, ":", color=_GREY, linewidth=1)
+        marker = "o" if curve is calibration_points else ""
+        lines += axes.plot(x[kept], y[kept], color=colour, linewidth=1.6, marker=marker, ms=4)
+    ticks = [0, 0.25, 0.5, 0.75, 1]
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=axis_names[0], ylabel=axis_names[1])
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
+    if len(outputs) > 1:
+        axes.legend(lines, [_short(name) for name in outputs][: len(lines)], handlelength=1)
+
+
+def _confusion(axes: Axes, matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> None:
+    counts = np.array(matrix)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15, edgecolors="white", linewidth=1.5)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        size = 4 + 18 / len(counts)
+        axes.text(
+            column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", c=colour, size=size
+        )
+    names = [_short(name, 36 // len(classes)) for name in classes]
+    if tuple(classes) == ("0", "1"):
+        names = ["negative", "positive"]
+    axes.set_xticks(np.arange(len(names)) + 0.5, names)
+    axes.set_yticks(np.arange(len(names)) + 0.5, names, rotation=90, va="center")
+    axes.set(xlabel="Predicted", ylabel="Label", ylim=(len(names), 0), frame_on=False)
+    axes.tick_params(length=0)
+
+
+def _learning(axes: Axes, histories: Json) -> None:
+    lines = {}
+    terms = {"training": "training", "validation": "inner validation"}
+    for history in [history for members in histories.values() for history in members][:50]:
+        for colour, (term, words) in zip(_COLOURS, terms.items(), strict=False):
+            losses = [epoch.get(term, np.nan) for epoch in history]
+            marker = "o" if len(losses) == 1 else ""
+            (lines[words],) = axes.plot(
+                range(1, len(losses) + 1), losses, c=colour, alpha=0.6, lw=1, marker=marker, ms=3
+            )
+    axes.set(xlabel="Epoch", ylabel="Loss", ylim=(0, None))
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    axes.legend(list(lines.values()), list(lines))
+
+
+def _forest(axes: Axes, audited: Json) -> None:
+    for row, probed in enumerate(audited["probes"].values()):
+        auroc, colour = probed["auroc"], _RED if probed["flagged"] else _COLOURS[0]
+        axes.plot(auroc["value"], row, "o", color=colour, ms=4, clip_on=False)
+        if auroc["low"] is not None:
+            axes.plot([auroc["low"], auroc["high"]], [row, row], color=colour)
+    axes.axvline(0.5, linestyle=":", color=_GREY, linewidth=1)
+    axes.axvline(audited["flagged_above"], linestyle="--", color=_RED, linewidth=1)
+    names = [_short(name) for name in audited["probes"]]
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), xlabel="AUROC without the anatomy")
+
+
+def _short(name: str, most: int = _NAME_CHARACTERS) -> str:
+    name = "".join(character if character.isprintable() else " " for character in name)
+    return name if len(name) <= most else f"{name[: most - 1]}…"

@@ -1,0 +1,120 @@
+"""Saving each scan's maps on its own grid."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ctmil.cohort import Case
+from ctmil.config.inputs import Reading
+from ctmil.errors import InputError
+from ctmil.model import Prediction
+from ctmil.preprocessing.placement import Floats
+from ctmil.preprocessing.prepare import Recipe
+from ctmil.runtime.files import fingerprint
+from ctmil.runtime.prefetch import prefetch
+from ctmil.runtime.progress import track
+from ctmil.scans import Scan, content_hash
+from ctmil.scans.maps import write_dicom_map, write_nifti_map, write_png_overlays
+from ctmil.workflows.extras import Extras
+
+_NAME_BYTES = 120
+
+
+def check_formats(cases: Sequence[Case], extras: Extras) -> None:
+    if "dicom" in extras.maps and not any(case.summary.sop_instance_uids for case in cases):
+        raise InputError("--maps dicom needs scans in DICOM. For these, ask for nifti or png.")
+
+
+def write_maps(
+    folder: Path,
+    predictions: Mapping[Case, Prediction],
+    recipe: Recipe,
+    reading: Reading,
+    extras: Extras,
+) -> list[str]:
+    """Goes on past a map that cannot be written, and returns the reasons."""
+
+    def write(case: Case) -> list[str]:
+        try:
+            scan = read_again(case, reading)
+            return _write_scan(folder, scan, predictions[case], shown_window(recipe, scan), extras)
+        except InputError as error:
+            return [str(error)]
+
+    if not extras.maps:
+        return []
+    written = track(prefetch(write, predictions, ahead=1), "Saving maps", len(predictions))
+    return list(dict.fromkeys(f"No map: {reason}" for reasons in written for reason in reasons))
+
+
+def read_again(case: Case, reading: Reading) -> Scan:
+    scan = case.source.read(reading)
+    if content_hash(scan) != case.summary.content_hash:
+        raise InputError(f"{case.name}: the files changed after it was scored. Run again.")
+    return scan
+
+
+def shown_window(recipe: Recipe, scan: Scan) -> tuple[float, float] | None:
+    """The model's first window, or None for 8-bit images."""
+    if not scan.hounsfield:
+        return None
+    window = recipe.windows[0]
+    return (window.from_header and scan.header_window) or (window.level, window.width)
+
+
+def attention_maps(prediction: Prediction, target: str, slices: slice = slice(None)) -> Floats:
+    """The pooling's raw weights over the largest in their bag, in the shape of `Scan.pixels`.
+
+    The bag is the slice where slices were labelled. Pooling over whole slices gives flat maps.
+    """
+    finding = prediction.finding(target)
+    shape = finding.heat.shape
+    if finding.weights.shape[1] == 1:
+        weights, bag = np.broadcast_to(finding.slice_weights[:, None, None], shape), None
+    else:
+        weights = finding.weights.reshape(shape)
+        bag = None if finding.slices_predicted is None else (1, 2)
+    largest = np.maximum(weights.max(axis=bag, keepdims=True), np.finfo(np.float32).tiny)
+    return prediction.placement.to_scan((weights / largest)[slices], prediction.grid)
+
+
+def file_name(name: str) -> str:
+    """One path component that any system accepts, and that no other name gets."""
+    unsafe = r"[^\w .=+,()@-]|^[ .]|[ .]$"
+    safe = re.sub(
+        unsafe,
+        lambda match: "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogatepass")),
+        name,
+    )
+    if len(safe.encode()) <= _NAME_BYTES:
+        return safe
+    return f"{safe.encode()[:_NAME_BYTES].decode(errors='ignore')}~{fingerprint(safe)[:12]}"
+
+
+def _write_scan(
+    folder: Path,
+    scan: Scan,
+    prediction: Prediction,
+    window: tuple[float, float] | None,
+    extras: Extras,
+) -> list[str]:
+    kinds: dict[str, Callable[[Prediction, str], Floats]] = {"evidence": Prediction.maps}
+    if extras.attention:
+        kinds["raw-attention"] = attention_maps
+    failures = []
+    for target in prediction.findings:
+        for kind, draw in kinds.items():
+            maps = draw(prediction, target)
+            place = folder / file_name(scan.name) / file_name(target) / kind
+            if "png" in extras.maps:
+                write_png_overlays(scan, maps, place, window=window, colours=extras.colours)
+            if "nifti" in extras.maps:
+                write_nifti_map(scan, maps, place / "map.nii.gz")
+            if "dicom" in extras.maps:
+                try:
+                    write_dicom_map(scan, maps, place, label=f"{kind}: {target}")
+                except InputError as error:
+                    failures.append(str(error))
+    return failures
