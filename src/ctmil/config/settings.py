@@ -64,8 +64,8 @@ class Trunk(Section):
 class Network(Section):
     """What follows the trunk."""
 
-    standardise: bool = False
-    """Scale each feature by its mean and deviation over the training patients."""
+    standardise: bool | None = None
+    """Scale each feature over the training patients. Without a value: if the trunk is frozen."""
     width: PositiveInt | None = None
     """Project the trunk's features to this many."""
     hilo: bool = False
@@ -124,6 +124,7 @@ class Pretraining(Section):
     steps: NonNegativeInt = 0
     """In `train`, more than 0 pre-trains inside each fold."""
     batch_patches: int = Field(default=256, ge=2)
+    optimiser: Literal["sgd", "adam"] = "sgd"
     learning_rate: PositiveFloat = 0.005
     momentum: Fraction = 0.9
     weight_decay: NonNegativeFloat = 1e-4

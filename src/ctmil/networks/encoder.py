@@ -9,6 +9,7 @@ from torch.nn import functional
 from ctmil.config.settings import Trunk
 from ctmil.errors import InputError
 from ctmil.networks.folding import fold_batch_norm
+from ctmil.networks.shortcuts import take_shortcuts
 from ctmil.networks.trunks import build_trunk
 from ctmil.preprocessing.placement import Grid
 
@@ -40,6 +41,7 @@ class Encoder(nn.Module):
                 f"{settings.name} cannot take images of {self.side} pixels ({error}). "
                 "Change preprocessing.size or trunk.patch_size."
             ) from None
+        take_shortcuts(self.trunk)
         self.requires_grad_(False).to(memory_format=torch.channels_last)
         _, self.features, rows, columns = self._join(self.pyramid(example)).shape
         self.map_shape = (size // self.side,) * 2 if settings.patch_size else (rows, columns)

@@ -57,6 +57,8 @@ class _Branch(nn.Module):
             part.unflatten(-1, (-1, head_width)).transpose(1, 2)
             for part in (self.query(askers), *self.key_value(sources).chunk(2, dim=-1))
         )
-        mixed = functional.scaled_dot_product_attention(query, key, value)
+        # On so few tokens this is several times faster than the fused attention kernel.
+        weights = (key @ query.mT / math.sqrt(head_width)).softmax(dim=-2)
+        mixed = weights.mT @ value
         result: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
         return result

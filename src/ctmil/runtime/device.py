@@ -12,7 +12,7 @@ from ctmil.config.settings import Hardware
 from ctmil.errors import InputError
 
 # A CPU is fastest while a chunk's activations fit its cache; a GPU needs far more to be busy.
-_CHUNK_PIXELS = {"cpu": 16 * 256**2, "mps": 32 * 256**2, "cuda": 64 * 256**2}
+_CHUNK_PIXELS = {"cpu": 8 * 256**2, "mps": 32 * 256**2, "cuda": 64 * 256**2}
 
 
 @dataclass(frozen=True)

@@ -155,15 +155,13 @@ def pretrain_encoder(
     )
     with trainable(network.ordinary):
         objective = PCRLObjective(network, settings, runtime)
-        history = fit(objective, sgd(network, settings), epochs, Plan(settings.steps), advance)
+        history = fit(objective, optimiser_for(network, settings), epochs, Plan(settings.steps), advance)
     return network, history
 
 
-def sgd(network: PCRL, settings: Pretraining) -> torch.optim.SGD:
-    return torch.optim.SGD(
-        [parameter for parameter in network.parameters() if parameter.requires_grad],
-        settings.learning_rate,
-        settings.momentum,
-        weight_decay=settings.weight_decay,
-        fused=True,
-    )
+def optimiser_for(network: PCRL, settings: Pretraining) -> torch.optim.Optimizer:
+    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    rate, decay = settings.learning_rate, settings.weight_decay
+    if settings.optimiser == "adam":
+        return torch.optim.AdamW(learning, rate, weight_decay=decay, fused=True)
+    return torch.optim.SGD(learning, rate, settings.momentum, weight_decay=decay, fused=True)

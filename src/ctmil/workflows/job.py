@@ -46,9 +46,11 @@ def plan_job(settings: Settings, cohort: Cohort) -> Job:
             f"{trunk.weights} is a {actual.name}, not the {trunk.name} of trunk.name. "
             "Leave trunk.name out: the encoder brings its own."
         )
+    standardise = settings.network.standardise
     named = trunk.weights in ("pretrained", "random")
     resolved = {
         "preprocessing.windows": recipe.windows,
+        "network.standardise": trunk.frozen if standardise is None else standardise,
         "trunk.name": actual.name,
         "trunk.normalise": actual.normalise,
         "trunk.weights": trunk.weights if named else Path(trunk.weights).absolute(),

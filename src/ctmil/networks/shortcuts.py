@@ -1,0 +1,50 @@
+"""Cheaper ways to the same numbers, for layers that PyTorch runs slowly on a CPU."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class _MaxPool(nn.MaxPool2d):
+    """The stock kernel always records where each maximum was, which only a gradient needs."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.requires_grad or not maps.is_cpu:
+            return super().forward(maps)  # type: ignore[no-any-return]
+        side, stride, padding = self.kernel_size, self.stride, self.padding
+        assert isinstance(side, int) and isinstance(stride, int) and isinstance(padding, int)
+        for axis in (2, 3):
+            maps = _running_maximum(maps.movedim(axis, 0), side, stride, padding).movedim(0, axis)
+        return maps
+
+
+def _running_maximum(values: Tensor, side: int, stride: int, padding: int) -> Tensor:
+    """Along the first axis, for a window of 2 without padding or of 3 with it."""
+    count = (len(values) + 2 * padding - side) // stride + 1
+    even, odd = values[::stride][:count], values[1::stride][:count]
+    if len(odd) < count:
+        odd = torch.cat([odd, even[-1:]])
+    result = torch.maximum(even, odd)
+    if padding:
+        result[1:].clamp_(min=odd[:-1])
+    return result
+
+
+class _Convolution(nn.Conv2d):
+    """On a map of one pixel, all of a 3×3 filter but its centre meets only padding."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.shape[2:] != (1, 1):
+            return super().forward(maps)
+        return functional.linear(maps[:, :, 0, 0], self.weight[:, :, 1, 1], self.bias)[..., None, None]
+
+
+def take_shortcuts(network: nn.Module) -> None:
+    for module in network.modules():
+        if type(module) is nn.MaxPool2d:
+            shape = (module.kernel_size, module.stride, module.padding, module.dilation)
+            if shape in ((2, 2, 0, 1), (3, 2, 1, 1)) and not module.ceil_mode:
+                module.__class__ = _MaxPool
+        elif type(module) is nn.Conv2d and module.groups == 1 and module.padding_mode == "zeros":
+            if (module.kernel_size, module.padding, module.dilation) == ((3, 3), (1, 1), (1, 1)):
+                module.__class__ = _Convolution
