@@ -16,6 +16,11 @@ _SOURCE_WORDS = """
     site centre center hospital institution institute clinic country city source origin dataset
     cohort scanner manufacturer vendor maker device machine station kernel protocol batch
 """
+# The site of a lesion is a finding.
+_FINDING_WORDS = """
+    lesion tumor tumour cancer primary nodule bleed bleeding hemorrhage haemorrhage fracture injury
+    biopsy anatomic anatomical body
+"""
 _MOST_LEVELS = 40
 _BANDS = 4
 
@@ -38,7 +43,7 @@ def names_a_source(column: str) -> bool:
     """Whether a column's name suggests where or how a scan was made, and not what it shows."""
     parts = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).casefold())
     stems = {re.sub(r"(id|name|code|s)$", "", part) for part in parts}
-    return not stems.isdisjoint(_SOURCE_WORDS.split())
+    return not stems.isdisjoint(_SOURCE_WORDS.split()) and stems.isdisjoint(_FINDING_WORDS.split())
 
 
 def probe_features(

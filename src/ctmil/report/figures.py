@@ -19,6 +19,7 @@ from ctmil.report.verdict import Json
 _COLOURS = ("#14618c", "#d1600f", "#1b8a5a", "#a8378a", "#b8930b", "#4fa8d8", "#6b4fbb", "#555555")
 _GREY, _RED = "#9aa5ae", "#b3261e"
 _CURVE_POINTS = 300
+_LEAST_IN_BIN = 5
 _MOST_TARGETS = 12
 _MOST_CLASSES = 12
 _NAME_CHARACTERS = 28
@@ -125,8 +126,9 @@ def precision_recall_points(labels: Floats, scores: Floats) -> Curve:
 
 def calibration_points(labels: Floats, scores: Floats) -> Curve:
     count = int(np.clip(len(scores) // 15, 2, 10))
-    bins = np.searchsorted(np.quantile(scores, np.arange(1, count) / count), scores)
-    means = pd.DataFrame({"score": scores, "label": labels}).groupby(bins).mean()
+    bins = np.minimum(scores * count, count - 1).astype(int)
+    groups = pd.DataFrame({"score": scores, "label": labels}).groupby(bins)
+    means = groups.mean()[groups.size() >= min(_LEAST_IN_BIN, groups.size().max())]
     return means["score"].to_numpy(), means["label"].to_numpy(), _DIAGONAL
 
 
@@ -135,7 +137,7 @@ _CURVES = (
     ("precision-recall", "Precision and recall", precision_recall_points, ("Recall", "Precision")),
     (
         "calibration",
-        "Calibration, in groups of like size",
+        "Calibration",
         calibration_points,
         ("Mean probability", "Share that is positive"),
     ),

@@ -69,7 +69,7 @@ def _headline(name: str, levels: Json, metrics: Json) -> Headline:
     if auroc["value"] is not None:
         baselines: list[tuple[str, Json]] = [("Chance", CHANCE)]
         if best := metrics["baselines"].get(name, {}).get("best_probe"):
-            baselines.insert(0, (f"The {best['probe']} alone", best["auroc"]))
+            baselines.insert(0, (f"Best without anatomy ({best['probe']})", best["auroc"]))
         if auroc["low"] is not None and auroc["low"] <= 0.5:
             sentences.insert(0, "These data do not show that the model is better than chance.")
         return Headline(name, f"{level} AUROC", auroc, baselines, sentences)

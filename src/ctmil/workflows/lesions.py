@@ -173,9 +173,10 @@ def _slice_index(case: Case, cell: str, where: str) -> int:
 
 def _box(case: Case, cells: Sequence[str], where: str) -> Outline:
     _, rows, columns = case.summary.shape
-    edges = [round(number) for cell in cells if (number := words.number(cell)) is not None]
-    if len(edges) == len(cells):
-        top, left, bottom, right = edges
+    edges = [number for cell in cells if (number := words.number(cell)) is not None]
+    # A box that ends within the first pixel is in fractions of the image.
+    if len(edges) == len(cells) and max(edges) > 1:
+        top, left, bottom, right = map(round, edges)
         # An edge one past the image is how many tools write a box that reaches its border.
         if 0 <= top <= bottom <= rows and 0 <= left <= right <= columns:
             return Outline(top, left, bottom - top + 1, right - left + 1, None)

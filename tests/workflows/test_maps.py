@@ -1,0 +1,131 @@
+"""Maps and outlines keep their place in a flipped, tilted, non-square scan."""
+
+from dataclasses import replace
+
+import nibabel
+import numpy as np
+import pytest
+from PIL import Image
+from pydicom import dcmread
+
+from ctmil.cohort import Surveyed, assemble
+from ctmil.config.inputs import Reading
+from ctmil.errors import InputError
+from ctmil.model.prediction import Finding, Prediction
+from ctmil.preprocessing.placement import Grid
+from ctmil.preprocessing.prepare import Recipe
+from ctmil.scans import find_scans, summarise
+from ctmil.workflows.extras import MAP_FORMATS, Extras
+from ctmil.workflows.lesions import Lesions
+from ctmil.workflows.maps import attention_maps, file_name, write_maps
+from tests.scans import exports as ex
+
+pytestmark = pytest.mark.filterwarnings("ignore::ctmil.scans.ScanWarning")
+
+TRUTH = ex.make_truth(shape=(5, 60, 90), tilt_deg=18, turn_deg=6)
+TRUTH.hu[:] = -1000
+TRUTH.hu[:, 12:56, 20:86] = 0
+LESION = np.s_[3, 20:27, 66:75]
+TRUTH.hu[LESION] = 400
+CENTRE_LPS = TRUTH.origin + np.array([3, 23, 70]) @ TRUTH.steps
+RECIPE = Recipe(windows=["200/400"], size=64, crop=True)
+
+
+@pytest.fixture
+def case(tmp_path):
+    stored = TRUTH.flipped(0).flipped(2).transposed((0, 2, 1))
+    ex.save_all(ex.datasets(stored), tmp_path / "scans" / "007")
+    (source,) = find_scans(tmp_path / "scans" / "007")
+    return assemble([Surveyed(source, summarise(source.read()))], None, folds=None, seed=0).cases[0]
+
+
+@pytest.fixture
+def prediction(case):
+    """Of a stand-in network, whose map is the brightness of what it is shown."""
+    prepared = RECIPE.prepare(case.source.read())
+    heat = prepared.images.reshape(5, 8, 8, 8, 8).mean(axis=(2, 4), dtype=np.float32) / 255
+    weights = heat.reshape(5, -1) / heat.sum()
+    finding = Finding(0.9, True, np.full(5, 0.9), None, weights, weights.sum(axis=1), heat)
+    return Prediction({"../a": finding}, prepared.placement, Grid(1 / 16, 1 / 8))
+
+
+@pytest.mark.parametrize("kind", ["evidence", "raw-attention"])
+def test_the_peak_is_on_the_lesion_in_every_format(tmp_path, case, prediction, kind):
+    extras = Extras(maps=MAP_FORMATS, colours="Reds", attention=True)
+    assert write_maps(tmp_path / "maps", {case: prediction}, RECIPE, Reading(), extras) == []
+    folder = tmp_path / "maps" / "007" / "%2E.%2Fa" / kind
+
+    pictures = np.stack([Image.open(folder / f"{index}.png") for index in range(5)]).astype(int)
+    redness = pictures[..., 0] - pictures[..., 2]
+    assert TRUTH.hu.flat[redness.argmax()] == 400
+
+    image = nibabel.load(folder / "map.nii.gz")
+    peak = np.unravel_index(image.get_fdata().argmax(), image.shape)
+    assert np.linalg.norm((image.affine @ [*peak, 1])[:3] * [-1, -1, 1] - CENTRE_LPS) < 2.9
+
+    ds = dcmread(folder / "map.dcm")
+    frame, row, column = np.unravel_index(ds.pixel_array.argmax(), ds.pixel_array.shape)
+    shared, own = ds.SharedFunctionalGroupsSequence[0], ds.PerFrameFunctionalGroupsSequence[frame]
+    across, down = np.reshape(shared.PlaneOrientationSequence[0].ImageOrientationPatient, (2, 3))
+    rows_mm, columns_mm = shared.PixelMeasuresSequence[0].PixelSpacing
+    origin = np.array(own.PlanePositionSequence[0].ImagePositionPatient)
+    assert (
+        np.linalg.norm(origin + row * rows_mm * down + column * columns_mm * across - CENTRE_LPS)
+        < 2.9
+    )
+    assert kind in ds.SeriesDescription
+
+
+def test_attention_over_whole_slices_is_flat_and_ignores_the_scores(prediction):
+    weights = np.array([0.1, 0.1, 0.4, 0.2, 0.2], np.float32)
+    finding = replace(prediction.finding(), weights=weights[:, None], slice_weights=weights)
+    maps = attention_maps(replace(prediction, findings={"x": finding}), "x")
+    np.testing.assert_allclose(maps[:, [25, 40], [40, 60]].T, [weights / 0.4] * 2, rtol=1e-5)
+
+
+def test_file_names_are_single_distinct_components():
+    names = ["a/b", "a%2Fb", "a\\b", "..", ".", "<b>x</b>", "=1+1", "脑" * 90, "脑" * 91]
+    safe = [file_name(name) for name in names]
+    assert len(set(safe)) == len(names)
+    assert not any(set(name) & set("/\\<>") or name[0] == "." for name in safe)
+    assert max(len(name.encode()) for name in safe) < 255
+
+
+@pytest.mark.parametrize("name", ["007_3.png", "7/03.png", "007_mask.nii.gz", "boxes.csv"])
+def test_every_kind_of_outline_lands_on_the_lesion(tmp_path, case, name):
+    path, mask = tmp_path / "outlines" / name, TRUTH.hu == 400
+    path.parent.mkdir(parents=True)
+    if name.endswith(".png"):
+        Image.fromarray(mask[3] * np.uint8(255)).convert("RGBA").save(path)
+    elif name.endswith(".gz"):
+        ex.save_nifti(replace(TRUTH, hu=mask.astype("i2")).flipped(1).transposed((2, 0, 1)), path)
+    else:
+        path.write_text("Scan;Slice;Top;Left;Bottom;Right\n7;3;20;66;26;74\n7;4;;;;\n8;1;0;0;5;5\n")
+    boxes = name == "boxes.csv"
+    lesions = Lesions([case], None if boxes else tmp_path / "outlines", path if boxes else None)
+    assert lesions.slices(case) == [3]
+    np.testing.assert_array_equal(lesions.mask(case, 3), mask[3])
+    assert len(lesions.remarks) == boxes
+
+
+@pytest.mark.parametrize(
+    "row, message",
+    [
+        ("7,5,1,1,2,2", "line 2: scan '007' has no such slice"),
+        ("7,1,9,1,2,2", "line 2: .* is not a box"),
+        ("7,1,1,1,2,200", "not a box"),
+        ("7,1,1,,2,2", "not a box"),
+        ("7,1,0.1,0.2,0.4,0.5", "not a box"),
+        ("8,1,1,1,2,2", "no outline names one of the scans"),
+    ],
+)
+def test_a_bad_box_is_refused(tmp_path, case, row, message):
+    (tmp_path / "boxes.csv").write_text(f"scan,slice,top,left,bottom,right\n{row}\n")
+    with pytest.raises(InputError, match=message):
+        Lesions([case], None, tmp_path / "boxes.csv")
+
+
+def test_a_mask_of_another_size_is_refused(tmp_path, case):
+    Image.new("L", (60, 90), 255).save(tmp_path / "007_1.png")
+    with pytest.raises(InputError, match="the scan's own grid"):
+        Lesions([case], tmp_path, None)
