@@ -3,6 +3,7 @@
 import json
 from xml.etree import ElementTree
 
+import nibabel
 import numpy as np
 import pandas as pd
 import pytest
@@ -146,6 +147,32 @@ def test_several_targets_and_classes_with_a_site_as_the_test_fold(data, tmp_path
         assert "fixed test set" in page.inner_text("#methods")
         page.select_option("#target", label="kind=b")
         assert "kind=b" in page.inner_text("#facts")
+
+
+@pytest.mark.parametrize(
+    "preset, labels, words",
+    [("patch-mil", "slice_labels", "Each 32×32 patch"), ("hlfsrnn", "scan_labels", "an LSTM")],
+)
+def test_the_papers_presets_have_maps_and_methods(data, tmp_path, preset, labels, words):
+    options = {
+        "preset": preset,
+        "set": TINY | {"trunk.frozen": True},
+        "maps": "nifti",
+        "attention": True,
+    }
+    results = ctmil.train(
+        data.scans, getattr(data, labels), label="lesion", out=tmp_path, **options
+    )
+    assert words in results.report.read_text()
+    evidence, attention = (
+        nibabel.load(tmp_path / "maps" / "head004" / "lesion" / kind / "map.nii.gz").get_fdata().T
+        for kind in ("evidence", "raw-attention")
+    )
+    rows = results.slices[results.slices.scan == "head004"]
+    peaks = evidence[rows.slice, rows.peak_row, rows.peak_column]
+    np.testing.assert_allclose(peaks, evidence.max(axis=(1, 2)), rtol=1e-4)
+    assert (peaks <= rows.score + 1e-6).all()
+    assert attention.max() > 0.9
 
 
 def test_evaluating_positive_training_scans_by_slice(data, run, tmp_path):

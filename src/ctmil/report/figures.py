@@ -44,7 +44,8 @@ def draw_charts(
         both = {name: rows for name, rows in outputs.items() if rows["label"].nunique() == 2}
         for name, caption, curve, axis_names in _CURVES if both else ():
             draw = partial(_curves, outputs=both, curve=curve, axis_names=axis_names)
-            charts.append(_chart(f"{name}-{level}", level, caption, draw))
+            some = f": the first {len(_COLOURS)} targets" * (len(both) > len(_COLOURS))
+            charts.append(_chart(f"{name}-{level}", level, caption + some, draw))
         for number, target in enumerate(targets[:_MOST_TARGETS], 1):
             figures = metrics["targets"].get(target.column, {}).get(level)
             if figures and len(target.classes) <= _MOST_CLASSES:

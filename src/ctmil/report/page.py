@@ -55,7 +55,7 @@ def write_page(folder: Path, page: Page) -> None:
         vars(page),
         version=version("ctmil"),
         names=[target.column for target in page.targets] or scored["target"].unique().tolist(),
-        headlines=headlines(metrics) if metrics else [],
+        headlines=headlines(metrics, page.targets) if metrics else [],
         audit_lines=audit_lines(metrics) if metrics else [],
         rules=RULES,
         charts=charts,

@@ -1,12 +1,14 @@
 """What `metrics.json` comes to, in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
+
+from ctmil.config.inputs import Target
 
 Json = Mapping[str, Any]
 
-CHANCE = {"value": 0.5, "low": None, "high": None}
 RULES = {
     "model": "The model",
     "middle": "Closeness to the middle slice",
@@ -25,8 +27,15 @@ class Headline:
     sentences: list[str]
 
 
-def headlines(metrics: Json) -> list[Headline]:
-    return [_headline(name, levels, metrics) for name, levels in metrics["targets"].items()]
+def headlines(metrics: Json, targets: Sequence[Target]) -> list[Headline]:
+    """One for each target, or for each of its classes where they have no figures together."""
+    figures, found = metrics["targets"], []
+    for target in targets:
+        if target.column in figures:
+            found.append(_headline(target.column, target.outputs, metrics))
+        else:
+            found += [_headline(one, [one], metrics) for one in target.outputs if one in figures]
+    return found
 
 
 def audit_lines(metrics: Json) -> list[str]:
@@ -40,7 +49,7 @@ def audit_lines(metrics: Json) -> list[str]:
         ]
     limits = [one["flagged_above"] for one in audit["targets"].values() if one["probes"]]
     if not limits:
-        return ["The audit had nothing to test: it needs both classes, and scans that differ."]
+        return ["No shortcut was looked for: that takes both classes, and scans that differ."]
     if max(limits) >= 1:
         return ["There are too few patients for the audit to tell a shortcut from chance."]
     return [
@@ -61,15 +70,13 @@ def scrutiny_lines(metrics: Json) -> list[str]:
     ]
 
 
-def _headline(name: str, levels: Json, metrics: Json) -> Headline:
-    located = metrics["localisation"].get(name, {})
+def _headline(name: str, outputs: Sequence[str], metrics: Json) -> Headline:
+    levels, located = metrics["targets"][name], metrics["localisation"].get(name, {})
     level = "scan" if "scan" in levels else "slice"
     pooled = levels[level]["pooled"]
     auroc, sentences = pooled["auroc"], [*_deciding(level, levels[level]), *_locating(located)]
     if auroc["value"] is not None:
-        baselines: list[tuple[str, Json]] = [("Chance", CHANCE)]
-        if best := metrics["baselines"].get(name, {}).get("best_probe"):
-            baselines.insert(0, (f"Best without anatomy ({best['probe']})", best["auroc"]))
+        baselines = [*_best_probe(outputs, metrics["baselines"]), ("Chance", _exactly(0.5))]
         if auroc["low"] is not None and auroc["low"] <= 0.5:
             sentences.insert(0, "These data do not show that the model is better than chance.")
         return Headline(name, f"{level} AUROC", auroc, baselines, sentences)
@@ -85,6 +92,20 @@ def _headline(name: str, levels: Json, metrics: Json) -> Headline:
     )
     measure = next(defined, "accuracy")
     return Headline(name, measure, pooled[measure], [], sentences)
+
+
+def _best_probe(outputs: Sequence[str], baselines: Json) -> list[tuple[str, Json]]:
+    best = [baselines.get(output, {}).get("best_probe") for output in outputs]
+    if not all(best):
+        return []
+    if len(best) == 1:
+        return [(f"Best without anatomy ({best[0]['probe']})", best[0]["auroc"])]
+    mean = fmean(one["auroc"]["value"] for one in best)
+    return [("Best without anatomy (mean over classes)", _exactly(mean))]
+
+
+def _exactly(value: float) -> Json:
+    return {"value": value, "low": None, "high": None}
 
 
 def _deciding(level: str, figures: Json) -> list[str]:
@@ -127,4 +148,5 @@ def _locating(figures: Json) -> list[str]:
 
 def _figure(estimate: Json) -> str:
     value, low, high = (estimate[part] for part in ("value", "low", "high"))
-    return f"{value:.2f}" + ("" if low == high else f" ({low:.2f} to {high:.2f})")
+    ends = {f"{end:.2f}": None for end in (low, high) if end is not None}
+    return f"{value:.2f}" + f" ({' to '.join(ends)})" * (len(ends) == 2)

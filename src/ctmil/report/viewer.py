@@ -15,8 +15,9 @@ from ctmil.scans import Scan
 
 MOST_CASES = 16
 
-_CASE_BYTES = 1_250_000
-_MOST_SLICES = 64
+_ALL_BYTES = 20_000_000
+_ALL_SLICES = 1024
+_MOST_SLICES = 128
 _KEY_SLICES = 6
 _IMAGE_SIDE = 448
 _MAP_SIDE = 112
@@ -45,12 +46,13 @@ def embed_case(
     layers: Sequence[Layer],
     outlines: Mapping[int, Callable[[], NDArray[np.bool_]]],
     warning: str,
+    cases: int = MOST_CASES,
 ) -> dict[str, Any]:
-    """A long scan keeps its key slices, and others spread evenly between them."""
+    """`cases` share the page. A long scan keeps its key slices, and others evenly between."""
     extent = np.multiply(scan.pixels.shape[1:], scan.pixel_spacing_mm or 1)
     height, width = np.maximum(np.rint(extent * _IMAGE_SIDE / extent.max()), 1).astype(int).tolist()
-    slices, room = {}, _CASE_BYTES
-    for index in _by_priority(layers, len(scan.pixels))[:_MOST_SLICES]:
+    slices, room, most = {}, _ALL_BYTES // cases, min(_ALL_SLICES // cases, _MOST_SLICES)
+    for index in _by_priority(layers, len(scan.pixels))[:most]:
         pixels = scan.pixels[index]
         grey = Image.fromarray(pixels if window is None else apply_window(pixels, *window))
         if max(grey.size) > _IMAGE_SIDE:

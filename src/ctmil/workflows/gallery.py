@@ -28,6 +28,8 @@ def gather_cases(
     lesions: Lesions,
     warnings: Mapping[str, str],
 ) -> list[dict[str, Any]]:
+    chosen = choose_cases(predictions)
+
     def embed(case: Case) -> dict[str, Any] | None:
         try:
             scan = read_again(case, reading)
@@ -37,9 +39,8 @@ def gather_cases(
         outlines = {index: partial(lesions.mask, case, index) for index in lesions.slices(case)}
         layers = _layers(case, predictions[case])
         window = shown_window(recipe, scan)
-        return embed_case(scan, window, layers, outlines, warnings.get(case.name, ""))
+        return embed_case(scan, window, layers, outlines, warnings.get(case.name, ""), len(chosen))
 
-    chosen = choose_cases(predictions)
     embedded = track(prefetch(embed, chosen), "Writing the report", len(chosen))
     return [case for case in embedded if case]
 

@@ -43,7 +43,7 @@ def write_maps(
         except InputError as error:
             return [str(error)]
 
-    if not extras.maps:
+    if not extras.maps or not predictions:
         return []
     written = track(prefetch(write, predictions, ahead=1), "Saving maps", len(predictions))
     return list(dict.fromkeys(f"No map: {reason}" for reasons in written for reason in reasons))

@@ -61,7 +61,7 @@ def publish(
             scans=results.scans,
             levels=labelled_rows(results.scans, results.slices),
             targets=cohort.targets,
-            cohort=describe(replace(cohort, cases=tuple(predictions))),
+            cohort=describe(cohort),
             cautions=results.cautions(),
             methods=write_methods(scored.model, recipe, scored.settings, results.metrics),
             cases=gather_cases(predictions, recipe, reading, lesions, scored.warnings),

@@ -20,7 +20,7 @@ from ctmil.workflows.survey import remarks
 from ctmil.workflows.tables import scan_table, slice_table, write_csv
 
 _HEADLINE = {"auroc": "AUROC (95% interval)", "sensitivity": "sens.", "specificity": "spec."}
-_WARNINGS_SHOWN = 12
+_LINES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,15 @@ class Results:
 
     def cautions(self) -> list[str]:
         lines = [f"{scan}: {warning}." for scan, warning in self.warnings.items()]
-        if (more := len(lines) - _WARNINGS_SHOWN) > 0:
-            lines[_WARNINGS_SHOWN:] = [f"And {more:,} more: see the warning column of scans.csv."]
-        return [*self.metrics.get("cautions", []), *lines]
+        return [*self.metrics.get("cautions", []), *_first(lines, "warnings, in scans.csv")]
 
     def summary(self) -> Summary:
         lines = [f"Failed: {reason}" for reason in self.failures.values()]
-        lines += [*self.unwritten, *self.cautions(), *scrutiny_lines(self.metrics)]
+        lines += [
+            *_first(self.unwritten, "like these"),
+            *self.cautions(),
+            *scrutiny_lines(self.metrics),
+        ]
         lines += [f"Report: {self.report}"] if self.report else []
         rows = self._figures() if self.metrics else self._counts()
         return Summary(rows, [*lines, f"Results: {self.out}"])
@@ -83,6 +85,11 @@ class Results:
             [target, str(len(rows)), str(int(rows["predicted"].sum()))]
             for target, rows in self.scans.groupby("target", sort=False)
         ]
+
+
+def _first(lines: Sequence[str], of_what: str) -> list[str]:
+    more = len(lines) - _LINES_SHOWN
+    return [*lines[:_LINES_SHOWN], *[f"And {more:,} more {of_what}."] * (more > 0)]
 
 
 def tabulate(
