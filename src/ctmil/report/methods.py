@@ -117,6 +117,7 @@ def _fitting(settings: Settings) -> str:
 def _validation(settings: Settings, metrics: Json) -> str:
     validation, column = settings.validation, settings.table.fold_column
     scored = f"{metrics['scans']:,} scans of {metrics['patients']:,} patients"
+    networks = max(map(len, metrics["histories"].values()))
     design = f"by {len(metrics['fold_names'])}-fold cross-validation"
     if validation.test_fold is not None:
         design = f"as a fixed test set (fold {validation.test_fold})"
@@ -124,7 +125,7 @@ def _validation(settings: Settings, metrics: Json) -> str:
     return (
         f"In all, {scored} were scored {design}, with {folds}no patient on both sides of a split. "
         f"Each fold's training patients were split again {validation.inner_folds} ways, and "
-        f"{counted(validation.members, 'network')} trained, each leaving out another part; Platt "
+        f"{counted(networks, 'network')} trained, each leaving out another part; Platt "
         "scaling and the threshold with the best balanced accuracy were fitted on the parts left "
         "out."
     )
