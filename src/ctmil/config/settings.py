@@ -114,8 +114,9 @@ class Validation(Section):
     test_fold: str | None = None
     """Score this fold alone, as a fixed test set."""
     inner_folds: int = Field(default=5, ge=2)
-    members: PositiveInt = 1
-    """Networks per outer fold, each leaving out another inner fold."""
+    members: PositiveInt | None = None
+    """Networks per outer fold, each leaving out another inner fold. Without a value: one for
+    every inner fold if the trunk is frozen, which is cheap, and otherwise just one."""
 
 
 class Pretraining(Section):
@@ -170,6 +171,6 @@ class Settings(Section):
                 f"preprocessing.size ({size}) must be a multiple of "
                 f"trunk.patch_size ({patch_size})."
             )
-        if self.validation.members > self.validation.inner_folds:
+        if (self.validation.members or 1) > self.validation.inner_folds:
             raise ValueError("validation.members cannot exceed validation.inner_folds.")
         return self

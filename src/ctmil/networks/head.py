@@ -1,6 +1,7 @@
 """Everything after the trunk: neck, context and pooling."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -74,7 +75,13 @@ class Head(nn.Module):
         instances = maps.flatten(1, 2)
         if self.whole_slices:
             instances = instances.mean(dim=1, keepdim=True, dtype=torch.float32)
-        return instances if self.lstm else self.pooling.rate(instances)
+        return instances if self.lstm else self._rate(instances)
+
+    def _rate(self, instances: Tensor) -> Tensor:
+        """A few instances are rated in float32: in bfloat16, scans' logits would be tied."""
+        exact = torch.autocast(instances.device.type, enabled=False)
+        with exact if self.whole_slices else nullcontext():
+            return self.pooling.rate(instances)
 
     def score_slices(self, described: Tensor, lengths: Sequence[int] | None = None) -> Tensor:
         """Just the `slice_logits` of `score`, sparing the work on each bag."""
@@ -85,7 +92,7 @@ class Head(nn.Module):
     def score(self, described: Tensor, lengths: Sequence[int] | None = None) -> Scores:
         bags = described.split(list(lengths or [len(described)]))
         if self.lstm:
-            ratings = tuple(self.pooling.rate(self.lstm(bag[:, 0]))[:, None] for bag in bags)
+            ratings = tuple(self._rate(self.lstm(bag[:, 0]))[:, None] for bag in bags)
             spread = map(spread_windows, ratings, map(len, bags))
             slice_logits = torch.cat([slices[:, 0, 1] for slices in spread])
         else:

@@ -36,7 +36,9 @@ class _Convolution(nn.Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
         if maps.shape[2:] != (1, 1):
             return super().forward(maps)
-        return functional.linear(maps[:, :, 0, 0], self.weight[:, :, 1, 1], self.bias)[..., None, None]
+        return functional.linear(maps[:, :, 0, 0], self.weight[:, :, 1, 1], self.bias)[
+            ..., None, None
+        ]
 
 
 def take_shortcuts(network: nn.Module) -> None:

@@ -93,11 +93,13 @@ def _from_torchvision(name: str, weights: str) -> Built:
         for module in network.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight)
-    elif named is None:
-        network.load_state_dict(load_state_dict(weights))
     layers: Sequence[nn.Module] = list(getattr(network, "features", network).children())
     ends = _TORCHVISION_STAGES[name]
     stages = Stages(nn.Sequential(*layers[start:end]) for start, end in pairwise([0, *ends]))
+    if weights not in ("pretrained", "random"):
+        offered, heads = load_state_dict(weights).items(), ("aux", "classifier", "fc")
+        network.load_state_dict({k: v for k, v in offered if not k.startswith(heads)}, strict=False)
+        _refuse_partial_load(stages, weights)
     stride = max(ends.values())
     return Built(stages, stride, 0.5, 0.5) if name == "googlenet" else Built(stages, stride)
 
@@ -121,10 +123,12 @@ def _from_timm(name: str, weights: str, side: int) -> Built:
 
 
 def _refuse_partial_load(network: nn.Module, weights: str) -> None:
-    """timm loads a feature extractor leniently, and leaves what the file lacks at random."""
-    offered = [tensor.shape for tensor in load_state_dict(weights).values()]
+    """A trunk is loaded leniently, having no classifier, and what the file lacks stays random."""
+
+    def mark(tensor: Tensor) -> tuple[float, ...]:
+        return (tensor.numel(), *tensor.flatten()[:4].tolist())
+
+    offered = {mark(tensor) for tensor in load_state_dict(weights).values()}
     for name, parameter in network.named_parameters():
-        if parameter.dim() > 1 and name.endswith("weight"):
-            if parameter.shape not in offered:
-                raise RuntimeError(f"the file has nothing for {name}")
-            offered.remove(parameter.shape)
+        if parameter.dim() > 1 and name.endswith("weight") and mark(parameter) not in offered:
+            raise RuntimeError(f"the file has nothing for {name}")

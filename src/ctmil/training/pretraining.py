@@ -155,7 +155,9 @@ def pretrain_encoder(
     )
     with trainable(network.ordinary):
         objective = PCRLObjective(network, settings, runtime)
-        history = fit(objective, optimiser_for(network, settings), epochs, Plan(settings.steps), advance)
+        history = fit(
+            objective, optimiser_for(network, settings), epochs, Plan(settings.steps), advance
+        )
     return network, history
 
 

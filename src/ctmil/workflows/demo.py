@@ -1,6 +1,7 @@
 """`ctmil demo`: the ordinary pipeline on a phantom cohort."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ctmil.config.loading import Changes
 from ctmil.runtime.files import claim, fingerprint
@@ -20,7 +21,12 @@ def demo(out: PathLike = "ctmil-demo", *, seed: int | None = None, set: Changes 
     settings = settings_from(options)
     with claim(folder, fingerprint("demo", settings)):
         say(f"Writing {_SCANS} phantom head scans to {folder / 'data'}")
-        data = write_cohort(folder / "data", scans=_SCANS, seed=settings.seed)
-        checked = check(data.scans, data.slice_labels, out=folder / "check", **options)
+        data = folder / "data"
+        if not data.exists():
+            with TemporaryDirectory(dir=folder) as partial:
+                write_cohort(Path(partial) / "data", scans=_SCANS, seed=settings.seed)
+                (Path(partial) / "data").rename(data)
+        scans, labels = data / "scans", data / "slices.csv"
+        checked = check(scans, labels, out=folder / "check", **options)
         console.print(checked.summary(), crop=False)
-        return train(data.scans, data.slice_labels, out=folder / "run", masks=data.masks, **options)
+        return train(scans, labels, out=folder / "run", masks=data / "masks", **options)

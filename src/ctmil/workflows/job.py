@@ -46,11 +46,12 @@ def plan_job(settings: Settings, cohort: Cohort) -> Job:
             f"{trunk.weights} is a {actual.name}, not the {trunk.name} of trunk.name. "
             "Leave trunk.name out: the encoder brings its own."
         )
-    standardise = settings.network.standardise
+    standardise, validation = settings.network.standardise, settings.validation
     named = trunk.weights in ("pretrained", "random")
     resolved = {
         "preprocessing.windows": recipe.windows,
         "network.standardise": trunk.frozen if standardise is None else standardise,
+        "validation.members": validation.members or (validation.inner_folds if trunk.frozen else 1),
         "trunk.name": actual.name,
         "trunk.normalise": actual.normalise,
         "trunk.weights": trunk.weights if named else Path(trunk.weights).absolute(),

@@ -12,7 +12,7 @@ from ctmil.workflows.options import PathLike
 from ctmil.workflows.publish import Scored, publish
 from ctmil.workflows.results import Results
 from ctmil.workflows.scoring import Scorer
-from ctmil.workflows.survey import remarks, tell
+from ctmil.workflows.survey import file_stamps, remarks, tell
 
 
 def predict(
@@ -30,7 +30,7 @@ def predict(
     scorer = Scorer.open(Path(run), rest)
     sources = find_scans(scans)
     # Known before any scan is read, so that a taken folder is refused before the work.
-    files = [(source.name, [str(file.absolute()) for file in source.files]) for source in sources]
+    files = fingerprint([file_stamps(source) for source in sources])
     with claim(folder, fingerprint("predict", scorer.fingerprint, files)):
         surveyed, by_name = scorer.score(sources)
         failures = {found.source.name: found.error for found in surveyed if found.error}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ctmil.cohort import Case, read_labels
@@ -155,7 +156,8 @@ def _probe(job: Job, network: PCRL, corpus: Corpus) -> Probe:
     """On the same patches and augmentations every time."""
     device = job.store.runtime.device
     with seeded(job.settings.seed, 0) as rng:
-        return probe(network.to(device), corpus.draw(_PROBE_PATCHES, rng).to(device))
+        patches = corpus.draw(_PROBE_PATCHES, rng).unique(dim=0)
+        return probe(network.to(device), patches[torch.randperm(len(patches))].to(device))
 
 
 def _figures(result: Probe) -> dict[str, float]:

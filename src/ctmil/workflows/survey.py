@@ -73,14 +73,21 @@ def cohort_fingerprint(cohort: Cohort) -> str:
     )
 
 
+def file_stamps(source: ScanSource) -> str:
+    """Changes when the files do. A file that cannot be reached is left for the reader to name."""
+    stamps = []
+    for file in source.files:
+        with suppress(OSError):
+            state = file.stat()
+            # The change time moves even when a copy keeps the old modification time.
+            stamps.append(
+                (str(file.absolute()), state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+            )
+    return fingerprint(source.name, stamps)
+
+
 def _survey(source: ScanSource, reading: Reading) -> Surveyed:
-    try:
-        states = [(str(file.absolute()), file.stat()) for file in source.files]
-    except OSError as error:
-        return Surveyed(source, None, f"{error.filename}: {error.strerror}.")
-    # The change time moves even when a copy keeps the old modification time.
-    stamps = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states]
-    entry = cache_path("summaries", source.name, stamps, reading)
+    entry = cache_path("summaries", file_stamps(source), reading)
     with suppress(OSError, ValueError):
         return Surveyed(source, ScanSummary.model_validate_json(entry.read_bytes()))
     try:

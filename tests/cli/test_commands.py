@@ -1,0 +1,66 @@
+import inspect
+import json
+import shutil
+import subprocess
+import sys
+import typing
+
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import ctmil
+from ctmil.cli.commands import app
+from tests.tiny import TINY, as_arguments
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.mark.parametrize("command", app.registered_commands, ids=lambda command: command.name)
+def test_each_option_is_also_the_python_functions(command):
+    parameters = inspect.signature(getattr(ctmil, command.name)).parameters
+    accepted = set(parameters)
+    if "options" in parameters:
+        accepted |= set(typing.get_args(parameters["options"].annotation)[0].__annotations__)
+    assert set(inspect.signature(command.callback).parameters) <= accepted
+
+
+def test_help_and_check_do_not_import_torch(phantoms, tmp_path):
+    check = ["check", phantoms.scans, phantoms.scan_labels, "--out", tmp_path]
+    for arguments in (["--help"], check):
+        command = [sys.executable, "-X", "importtime", "-m", "ctmil", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert "typer" in done.stderr and "torch" not in done.stderr
+    assert "brain (level 40, width 80)" in done.stdout
+    assert Image.open(tmp_path / "contact-sheet.png").getextrema() == (0, 255)
+
+
+def test_check_lists_every_problem_in_one_pass(phantoms, tmp_path):
+    scans = shutil.copytree(phantoms.scans, tmp_path / "scans")
+    (scans / "head001").rename(scans / "unlisted")
+    broken = next((scans / "head002").iterdir())
+    broken.write_bytes(broken.read_bytes()[:-500])
+    result = run("check", scans, phantoms.scan_labels, "--set", "validation.folds=30")
+    assert result.exit_code == 1
+    for part in ("head001", "unlisted", broken.name, "validation.folds"):
+        assert part in result.stdout
+
+
+def test_a_refusal_is_a_message_and_an_exit_code(phantoms, tmp_path):
+    result = run(
+        "train", phantoms.scans, phantoms.scan_labels, "--label", "leson", "--out", tmp_path
+    )
+    assert result.exit_code == 1 and "Did you mean 'lesion'" in result.stderr
+
+
+def test_the_demo_trains_predicts_and_can_be_run_again(tmp_path):
+    for _ in range(2):
+        result = run("demo", "--out", tmp_path / "demo", *as_arguments(TINY))
+        figures = json.loads((tmp_path / "demo/run/metrics.json").read_text())["targets"]["lesion"]
+        assert result.exit_code == 0
+        assert f"{figures['scan']['pooled']['auroc']['value']:.3f}" in result.stdout
+    scan = tmp_path / "demo/data/scans/head001"
+    assert run("predict", tmp_path / "demo/run", scan, "--out", tmp_path / "one").exit_code == 0
+    assert (tmp_path / "one/scans.csv").read_text().splitlines()[1].startswith("head001,")
