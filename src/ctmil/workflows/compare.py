@@ -12,7 +12,7 @@ import pandas as pd
 from ctmil.cohort import Cohort, Labels, read_labels
 from ctmil.cohort.tasks import apply_task
 from ctmil.config.grids import Variant, list_variants
-from ctmil.config.loading import changed, load_settings
+from ctmil.config.loading import changed, flatten, load_settings, read_toml
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.report.text import Summary
@@ -86,10 +86,10 @@ def compare(
 
 def _settings(variant: Variant, options: Options) -> Settings:
     """The user's changes override what a grid shares, but not what tells its rows apart."""
-    changes = {**variant.shared, **changes_from(options), **variant.own}
-    settings = load_settings(
-        variant.preset or options.get("preset"), options.get("config"), changes
-    )
+    config = options.get("config")
+    from_file = flatten(read_toml(Path(config))) if config else {}
+    changes = {**variant.shared, **from_file, **changes_from(options), **variant.own}
+    settings = load_settings(variant.preset or options.get("preset"), changes=changes)
     if settings.validation.fold_seed is None:
         settings = changed(settings, {"validation.fold_seed": settings.seed})
     return settings
