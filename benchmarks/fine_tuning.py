@@ -20,8 +20,10 @@ from ctmil.networks.folding import trainable
 from ctmil.preprocessing.placement import place
 from ctmil.runtime.device import Runtime
 from ctmil.scans import Scan, ScanSource, summarise
+from ctmil.training.lesson import Lesson
 from ctmil.training.loop import Plan, fit
-from ctmil.training.mil import BagObjective, Lesson, adam
+from ctmil.training.mil import adam
+from ctmil.training.objectives import BagObjective
 from ctmil.training.store import Stored
 
 LONG, SHORT = 300, 16
@@ -38,11 +40,11 @@ def main(folder: Path) -> None:
     encoder = Encoder(settings.trunk).to(runtime.device)
     member = Member(encoder, Head(encoder.features, 1, settings.network).to(runtime.device))
     targets = [Target(column="label", classes=("0", "1"))]
-    lesson = Lesson(settings, runtime, targets, [False], encoder, {}, {case: stored})
+    lesson = Lesson(settings, runtime, targets, [False], encoder, {case: stored})
     bags = lesson.bags([case])
 
     with trainable(encoder):
-        objective = BagObjective(lesson, member, bags, lesson.bags([]))
+        objective = BagObjective(lesson, member, bags, lesson.bags([]), np.random.default_rng(0))
         optimiser = adam(member, settings.training)
 
         def ours() -> int:

@@ -28,6 +28,9 @@ def with_folds(path, out, flip=None):
 @pytest.mark.parametrize(
     ("preset", "labels", "changes"),
     [
+        ("auto", "scan_labels", {}),
+        ("auto", "slice_labels", {}),
+        ("auto", "slice_labels", {"trunk.frozen": False, "validation.members": 1}),
         ("quick", "scan_labels", {}),
         ("quick", "slice_labels", {}),
         ("hlfsrnn", "scan_labels", PAPERS),

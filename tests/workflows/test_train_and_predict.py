@@ -41,7 +41,7 @@ def test_several_classes_and_targets_with_blanks(tmp_path):
     assert auroc(again, "kind") > 0.9
 
 
-@pytest.mark.parametrize("pooling", ["attention", "max"])
+@pytest.mark.parametrize("pooling", ["detector", "attention", "max"])
 def test_scan_labels_find_the_slice_and_negative_scans_are_cold(pooling, tmp_path):
     names = write_squares(tmp_path / "scans", [0, 1] * 12)
     table = write_table(tmp_path / "t.csv", scan=names, y=[0, 1] * 12)
@@ -183,7 +183,7 @@ def test_a_damaged_or_newer_model_is_refused(file, damage, message, tiny_run, tm
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("preset", ["quick", "hlfsrnn", "patch-mil"])
+@pytest.mark.parametrize("preset", ["auto", "quick", "hlfsrnn", "patch-mil"])
 def test_a_model_trained_on_cuda_agrees_with_the_cpu(preset, phantoms, tmp_path):
     changes = TINY | {"hardware.device": "cuda", "pretraining.steps": 2}
     run = ctmil.train(

@@ -16,8 +16,7 @@ Changes = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or `KEY=VALUE` strings."""
 
 _PRESETS = Path(__file__).parent / "presets"
-_ALIASES = {"auto": "quick"}
-PRESETS = (*_ALIASES, *sorted(path.stem for path in _PRESETS.glob("*.toml")))
+PRESETS = tuple(sorted(path.stem for path in _PRESETS.glob("*.toml")))
 
 
 def load_settings(
@@ -27,7 +26,7 @@ def load_settings(
     preset = preset or str(given.get("preset", "auto"))
     if preset not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. {nearest(preset, PRESETS)}")
-    base = read_toml(_PRESETS / f"{_ALIASES.get(preset, preset)}.toml")
+    base = read_toml(_PRESETS / f"{preset}.toml")
     return changed(Settings(), {**flatten(base), **given, "preset": preset})
 
 

@@ -53,6 +53,8 @@ class Trunk(Section):
     frozen: bool = True
     stages: PositiveInt = 1
     """How many of the last stages are joined into the map."""
+    fine_map: bool = False
+    """Add the stage before the last and density histograms, at twice the resolution."""
     patch_size: Annotated[int, Field(ge=16)] | None = None
     """Encode each patch of this side on its own."""
     normalise: bool = True
@@ -78,7 +80,9 @@ class Network(Section):
     lstm: bool = False
     window_slices: PositiveInt = 5
     lstm_width: PositiveInt = 256
-    pooling: Literal["attention", "mean", "max"] = "attention"
+    pooling: Literal["attention", "mean", "max", "detector"] = "attention"
+    overview: bool = False
+    """Beside the detector, score the scan's mean feature, as far as inner validation bears out."""
     attention_width: PositiveInt = 128
     smooth_slices: bool = False
     """Blend each slice's logit with its neighbours', as far as inner validation bears out."""
@@ -89,7 +93,8 @@ class Network(Section):
 class Training(Section):
     """Adam on bags."""
 
-    epochs: PositiveInt = 10
+    epochs: PositiveInt | None = None
+    """Without a value, it follows from the size of the cohort."""
     learning_rate: PositiveFloat = 1e-3
     attention_rate_factor: PositiveFloat = 1.0
     trunk_rate_factor: PositiveFloat = 1.0
@@ -99,6 +104,12 @@ class Training(Section):
     slices_per_step: PositiveInt = 1
     steps_per_epoch: PositiveInt | None = None
     """End each epoch after this many steps."""
+    mirror: bool = False
+    """Swap left and right in half of the steps."""
+    planted_per_scan: NonNegativeInt | None = None
+    """Slices with a made-up lesion, for the detector. Without a value, the cohort decides."""
+    positive_share: Fraction = 0.35
+    """The share of a positive scan's slices that the detector takes as positive."""
     class_weights: bool = True
     keep: Literal["last", "best"] = "last"
     """`best` is the epoch with the least loss on the inner validation patients."""
@@ -170,6 +181,18 @@ class Settings(Section):
             raise ValueError(
                 f"preprocessing.size ({size}) must be a multiple of "
                 f"trunk.patch_size ({patch_size})."
+            )
+        network = self.network
+        if network.pooling == "detector" and (
+            network.hilo or network.lstm or network.instance == "slice" or not self.trunk.fine_map
+        ):
+            raise ValueError(
+                "The detector needs trunk.fine_map, and takes no HiLo, LSTM or slice instances. "
+                "For those, use another --preset or set network.pooling=attention."
+            )
+        if patch_size and self.trunk.fine_map:
+            raise ValueError(
+                "trunk.fine_map is for whole slices. For patches, use --preset patch-mil."
             )
         if (self.validation.members or 1) > self.validation.inner_folds:
             raise ValueError("validation.members cannot exceed validation.inner_folds.")

@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 
 from ctmil.config.inputs import Section, Target
 from ctmil.config.settings import Network, Task, Trunk
+from ctmil.model.member import Opinion
 from ctmil.preprocessing.placement import Grid
 from ctmil.preprocessing.prepare import Recipe
 
@@ -39,6 +40,23 @@ class Calibration(Section):
         return decisions
 
 
+class Blend(Section):
+    """What is added to a logit before calibration. Each weight is given by output."""
+
+    overview: tuple[float, ...]
+    neighbours: tuple[float, ...] = (0.0,)
+    """Of each of the two slices beside it."""
+
+    def scan_logits(self, opinion: Opinion) -> NDArray[np.float32]:
+        return opinion.scan_logits + self._overview(opinion)
+
+    def slice_logits(self, opinion: Opinion) -> NDArray[np.float32]:
+        return smooth(opinion.slice_logits, self.neighbours) + self._overview(opinion)
+
+    def _overview(self, opinion: Opinion) -> NDArray[np.float32]:
+        return np.asarray(opinion.overview * self.overview, np.float32)
+
+
 class Fold(Section):
     """The networks that never saw one outer fold. Their mean logit is calibrated."""
 
@@ -47,11 +65,14 @@ class Fold(Section):
     """For each member, which of the saved encoders it uses."""
     scans: Calibration
     slices: Calibration
-    smoothing: tuple[float, ...]
-    """For each output, the weight of each neighbouring slice's logit before calibration."""
+    scan_blend: Blend
+    slice_blend: Blend
 
-    def slice_probabilities(self, logits: NDArray[np.float32]) -> NDArray[np.float64]:
-        return self.slices.probabilities(smooth(logits, self.smoothing))
+    def scan_probabilities(self, opinion: Opinion) -> NDArray[np.float64]:
+        return self.scans.probabilities(self.scan_blend.scan_logits(opinion))
+
+    def slice_probabilities(self, opinion: Opinion) -> NDArray[np.float64]:
+        return self.slices.probabilities(self.slice_blend.slice_logits(opinion))
 
 
 def smooth(logits: NDArray[np.float32], weights: ArrayLike) -> NDArray[np.float32]:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ctmil.networks import Encoder, Head
+from ctmil.networks import Detector, Encoder, Head
 from ctmil.networks.chunks import FEATURE_CHUNK_SLICES, in_chunks
 from ctmil.networks.head import Scores
 from ctmil.networks.lstm import spread_windows
@@ -22,6 +22,8 @@ class Opinion:
     """Uncalibrated. The output is the last axis of each array."""
 
     scan_logits: NDArray[np.float32]
+    overview: NDArray[np.float32]
+    """The detector's score of the scan as a whole, and otherwise 0."""
     slice_logits: NDArray[np.float32]
     salience: NDArray[np.float32]
     """[slice, output]: how much each slice stands out in this scan."""
@@ -34,36 +36,51 @@ class Opinion:
 @dataclass(frozen=True, eq=False)
 class Member:
     encoder: Encoder
-    head: Head
+    head: Head | Detector
 
     def examine(self, maps: Tensor, slice_labelled: Sequence[bool], runtime: Runtime) -> Opinion:
         """`maps` is this member's `encode` of one scan."""
-        whole_slices = self.head.whole_slices
-        maps = maps.to(runtime.device).detach().requires_grad_(whole_slices)
-        # cuDNN refuses to differentiate an LSTM in evaluation mode, and the head has no dropout.
-        self.head.train()
-        with torch.set_grad_enabled(whole_slices), runtime.autocast():
-            scores = self.head.score(in_chunks(self.head.describe, maps, FEATURE_CHUNK_SLICES))
-            explained = [
-                scores.slice_logits[:, output].sum() if labelled else scores.bag_logits[0, output]
-                for output, labelled in enumerate(slice_labelled)
-            ]
-        ratings = scores.ratings[0].detach()
-        instances = ratings.flatten(0, 1)
-        weights = self.head.pooling.pool(instances[None]).weights.view(*ratings.shape[:2], -1)
-        salience = instances[:, 0].softmax(dim=0).view_as(weights).sum(dim=1)
-        if whole_slices:
-            heat = torch.stack([_grad_cam(logit, maps) for logit in explained], dim=-1)
+        maps = maps.to(runtime.device).detach()
+        if isinstance(self.head, Detector):
+            parts = _detect(self.head, maps, runtime)
         else:
-            heat = ratings[:, :, 0].softmax(dim=1).view(*maps.shape[:3], -1)
-        parts = (
-            scan_logits(scores, [len(maps)], slice_labelled)[0],
-            scores.slice_logits,
-            spread_windows(salience, len(maps)),
-            weights,
-            _stretch(heat),
-        )
+            parts = _attend(self.head, maps, slice_labelled, runtime)
         return Opinion(*(part.detach().cpu().numpy() for part in parts))
+
+
+@torch.no_grad()
+def _detect(head: Detector, maps: Tensor, runtime: Runtime) -> tuple[Tensor, ...]:
+    with runtime.autocast():
+        cells = in_chunks(head.describe, maps, FEATURE_CHUNK_SLICES)
+    slices = head.pool(cells)
+    weights = cells.flatten(0, 2).softmax(dim=0).view(len(cells), -1, head.outputs)
+    heat = ((cells - cells.amax(dim=(1, 2), keepdim=True)) / 2).exp()
+    salience = slices.sigmoid().clamp(min=1e-30)
+    return _top_slices(slices), head.overview(maps), slices, salience, weights, _stretch(heat)
+
+
+def _attend(
+    head: Head, maps: Tensor, slice_labelled: Sequence[bool], runtime: Runtime
+) -> tuple[Tensor, ...]:
+    # cuDNN refuses to differentiate an LSTM in evaluation mode, and the head has no dropout.
+    head.train()
+    maps.requires_grad_(head.whole_slices)
+    with torch.set_grad_enabled(head.whole_slices), runtime.autocast():
+        scores = head.score(in_chunks(head.describe, maps, FEATURE_CHUNK_SLICES))
+        explained = [
+            scores.slice_logits[:, output].sum() if labelled else scores.bag_logits[0, output]
+            for output, labelled in enumerate(slice_labelled)
+        ]
+    ratings = scores.ratings[0].detach()
+    instances = ratings.flatten(0, 1)
+    weights = head.pooling.pool(instances[None]).weights.view(*ratings.shape[:2], -1)
+    salience = spread_windows(instances[:, 0].softmax(dim=0).view_as(weights).sum(dim=1), len(maps))
+    if head.whole_slices:
+        heat = torch.stack([_grad_cam(logit, maps) for logit in explained], dim=-1)
+    else:
+        heat = ratings[:, :, 0].softmax(dim=1).view(*maps.shape[:3], -1)
+    scan = scan_logits(scores, [len(maps)], slice_labelled)[0]
+    return scan, torch.zeros_like(scan), scores.slice_logits, salience, weights, _stretch(heat)
 
 
 def encode(encoder: Encoder, images: Tensor, runtime: Runtime) -> Tensor:
@@ -80,12 +97,13 @@ def scan_logits(scores: Scores, lengths: Sequence[int], slice_labelled: Sequence
     """[bag, output]: the pooled logit or, with slice labels, the mean of the top three slices."""
     if not any(slice_labelled):
         return scores.bag_logits
-    tops = [
-        bag.topk(min(_TOP_SLICES, len(bag)), dim=0).values.mean(dim=0)
-        for bag in scores.slice_logits.split(list(lengths))
-    ]
+    tops = [_top_slices(bag) for bag in scores.slice_logits.split(list(lengths))]
     chosen = torch.tensor(slice_labelled, device=scores.bag_logits.device)
     return torch.where(chosen, torch.stack(tops), scores.bag_logits)
+
+
+def _top_slices(logits: Tensor) -> Tensor:
+    return logits.topk(min(_TOP_SLICES, len(logits)), dim=0).values.mean(dim=0)
 
 
 def _grad_cam(logit: Tensor, maps: Tensor) -> Tensor:

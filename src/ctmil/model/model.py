@@ -12,7 +12,7 @@ from torch import Tensor
 from ctmil.config.loading import Changes, changed, load_window
 from ctmil.config.settings import Settings
 from ctmil.model import storage
-from ctmil.model.description import Calibration, Description
+from ctmil.model.description import Calibration, Description, smooth
 from ctmil.model.member import Member, Opinion, encode
 from ctmil.model.prediction import Finding, Prediction
 from ctmil.networks import Encoder
@@ -69,13 +69,14 @@ class Model:
     def _findings(self, by_fold: Sequence[Opinion]) -> dict[str, Finding]:
         folds = self.description.folds
         pairs = list(zip(folds, by_fold, strict=True))
-        scan = np.mean([fold.scans.probabilities(o.scan_logits) for fold, o in pairs], axis=0)
-        slices = np.mean([fold.slice_probabilities(o.slice_logits) for fold, o in pairs], axis=0)
+        scan = np.mean([fold.scan_probabilities(o) for fold, o in pairs], axis=0)
+        slices = np.mean([fold.slice_probabilities(o) for fold, o in pairs], axis=0)
         scan_decisions = _joint([fold.scans for fold in folds]).decide(scan)
         slice_decisions = _joint([fold.slices for fold in folds]).decide(slices)
         overall = _mean(by_fold)
         # Attention says only which slices stand out; the scan's probability says how much it means.
-        shares = scan * overall.salience / overall.salience.max(axis=0)
+        salience = smooth(overall.salience, 0.25 * self.description.network.smooth_slices)
+        shares = scan * salience / salience.max(axis=0)
         weights = torch.from_numpy(overall.weights).sum(dim=1)
         slice_weights = spread_windows(weights, len(slices)).numpy()
         return {

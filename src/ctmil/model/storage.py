@@ -13,7 +13,8 @@ from ctmil.config.loading import explain
 from ctmil.errors import InputError
 from ctmil.model.description import FORMAT, Description
 from ctmil.model.member import Member
-from ctmil.networks import Encoder, Head
+from ctmil.networks import Encoder
+from ctmil.networks.detector import make_head
 from ctmil.runtime.device import seeded
 from ctmil.runtime.files import write_json
 from ctmil.runtime.tensors import DamagedFileError, read_tensors, write_tensors
@@ -41,7 +42,7 @@ def read_model(run: Path, device: torch.device) -> tuple[Description, list[list[
         outputs = len(description.outputs)
         members = [
             [
-                Member(encoders[number], Head(blank.features, outputs, description.network))
+                Member(encoders[number], make_head(blank, outputs, description.network))
                 for number in fold.encoders
             ]
             for fold in description.folds

@@ -1,5 +1,6 @@
 """Ordinary torch modules: tensors in, tensors out."""
 
+from ctmil.networks.detector import Detector
 from ctmil.networks.encoder import Encoder
 from ctmil.networks.head import Head
 from ctmil.networks.hilo import HiLo
@@ -9,6 +10,7 @@ from ctmil.networks.pooling import GatedAttention, MaxPooling, MeanPooling, Pool
 
 __all__ = [
     "PCRL",
+    "Detector",
     "Encoder",
     "GatedAttention",
     "Head",

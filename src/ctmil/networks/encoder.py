@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from ctmil.config.settings import Trunk
 from ctmil.errors import InputError
+from ctmil.networks.density import density_histograms
 from ctmil.networks.folding import fold_batch_norm
 from ctmil.networks.shortcuts import take_shortcuts
 from ctmil.networks.trunks import build_trunk
@@ -43,7 +44,9 @@ class Encoder(nn.Module):
             ) from None
         take_shortcuts(self.trunk)
         self.requires_grad_(False).to(memory_format=torch.channels_last)
-        _, self.features, rows, columns = self._join(self.pyramid(example)).shape
+        _, self.features, rows, columns = self._encode(example).shape
+        coarse = self._join(self.pyramid(example)).shape[1]
+        self.fine_features = (self.features - coarse) // 4
         self.map_shape = (size // self.side,) * 2 if settings.patch_size else (rows, columns)
 
     def train(self, mode: bool = True) -> "Encoder":
@@ -90,12 +93,32 @@ class Encoder(nn.Module):
         return Grid(round(float(within), 2) * step, step)
 
     def _encode(self, images: Tensor) -> Tensor:
-        return self._join(self.pyramid(images.to(self.device) / 255))
+        images = images.to(self.device) / 255
+        stages = self.pyramid(images)
+        coarse = self._join(stages)
+        if not self.settings.fine_map:
+            return coarse
+        return torch.cat([coarse, _fine_map(images, stages[-2:][0], coarse)], dim=1)
 
     def _join(self, stages: list[Tensor]) -> Tensor:
         *earlier, last = stages[-self.settings.stages :]
         pooled = [functional.adaptive_avg_pool2d(stage, last.shape[2:]) for stage in earlier]  # type: ignore[arg-type]
         return torch.cat([*pooled, last], dim=1) if pooled else last
+
+
+def _fine_map(images: Tensor, stage: Tensor, coarse: Tensor) -> Tensor:
+    """Twice as fine as `coarse`, with the 2×2 cells under each of its cells stacked as features."""
+    count, _, rows, columns = coarse.shape
+    cells = (2 * rows, 2 * columns)
+    if stage.shape[2:] != cells:
+        stage = functional.adaptive_avg_pool2d(stage, cells)
+    with torch.autocast(images.device.type, enabled=False):
+        density = density_histograms(images[:, :1], cells).to(stage.dtype)
+    fine = torch.cat([density, stage], dim=1).permute(0, 2, 3, 1)
+    # A signed square root, which evens out sparse features. The constant bounds its gradient.
+    fine = fine * (fine.abs() + 1e-4).rsqrt()
+    stacked = fine.reshape(count, rows, 2, columns, -1).transpose(2, 3).flatten(3)
+    return stacked.permute(0, 3, 1, 2).to(coarse.dtype)
 
 
 def cut_patches(images: Tensor, side: int) -> Tensor:

@@ -104,9 +104,13 @@ class Head(nn.Module):
         return Scores(pooled.logits, slice_logits, ratings)
 
     def standardise_by(self, mean: Tensor, deviation: Tensor) -> None:
-        """The floor keeps a feature that is almost constant in training from being blown up."""
         self.mean.copy_(mean)
-        self.scale.copy_(1 / (deviation + 0.1 * deviation.mean() + 1e-6))
+        self.scale.copy_(feature_scale(deviation))
+
+
+def feature_scale(deviation: Tensor) -> Tensor:
+    """The floor keeps a feature that is almost constant in training from being blown up."""
+    return (deviation + 0.1 * deviation.mean() + 1e-6).reciprocal()
 
 
 def _pooling(features: int, outputs: int, settings: Network) -> Pooling:

@@ -47,6 +47,7 @@ def take_shortcuts(network: nn.Module) -> None:
             shape = (module.kernel_size, module.stride, module.padding, module.dilation)
             if shape in ((2, 2, 0, 1), (3, 2, 1, 1)) and not module.ceil_mode:
                 module.__class__ = _MaxPool
-        elif type(module) is nn.Conv2d and module.groups == 1 and module.padding_mode == "zeros":
-            if (module.kernel_size, module.padding, module.dilation) == ((3, 3), (1, 1), (1, 1)):
+        elif type(module) is nn.Conv2d:
+            layout = (module.kernel_size, module.padding, module.dilation, module.groups)
+            if layout == ((3, 3), (1, 1), (1, 1), 1) and module.padding_mode == "zeros":
                 module.__class__ = _Convolution

@@ -76,6 +76,8 @@ def _preparation(recipe: Recipe) -> str:
 
 def _network(model: Description) -> str:
     network, patch = model.network, model.trunk.patch_size
+    if network.pooling == "detector":
+        return _detector(model)
     unit = f"Each {patch}×{patch} patch" if patch else "Each slice"
     parts = [f"{unit} was encoded by a {model.trunk.name} trunk"]
     if network.hilo:
@@ -97,6 +99,21 @@ def _network(model: Description) -> str:
     return text
 
 
+def _detector(model: Description) -> str:
+    text = (
+        f"Each slice was encoded by a {model.trunk.name} trunk. From its last stage but one and "
+        "local histograms of grey values, a two-layer convolutional network gave a logit for each "
+        "position; these were pooled by log-sum-exp within slices, and a scan's logit was the mean "
+        "of its three highest slices'."
+    )
+    if model.network.overview:
+        text += (
+            " A ridge regression on the scan's mean feature was added, with a weight chosen in "
+            "inner validation."
+        )
+    return text + " Slice scores were blended with their neighbours'." * model.network.smooth_slices
+
+
 def _fitting(settings: Settings) -> str:
     training = settings.training
     details = [f"learning rate {training.learning_rate:g}", f"{training.schedule} schedule"]
@@ -107,11 +124,19 @@ def _fitting(settings: Settings) -> str:
     if training.weight_decay:
         details.append(f"weight decay {training.weight_decay:g}")
     loss = f"{'class-weighted ' * training.class_weights}cross-entropy"
-    epochs = f"{'up to ' * bool(training.patience)}{counted(training.epochs, 'epoch')}"
+    epochs = f"{'up to ' * bool(training.patience)}{counted(training.epochs or 1, 'epoch')}"
     if training.steps_per_epoch:
         epochs += f" of at most {training.steps_per_epoch:,} steps"
     kept = "the last" if training.keep == "last" else "that with the least inner validation loss"
-    return f"Adam ({', '.join(details)}) minimised the {loss} for {epochs}, and {kept} was kept."
+    text = f"Adam ({', '.join(details)}) minimised the {loss} for {epochs}, and {kept} was kept."
+    if settings.network.pooling == "detector":
+        text += (
+            " Where a scan had no slice labels, all its slices counted as negative if it was "
+            f"negative, and its highest-scoring {training.positive_share:.0%} as positive if not."
+        )
+        if training.planted_per_scan:
+            text += " The network also learned to outline synthetic lesions in training slices."
+    return text + " Half of the steps saw mirror images." * training.mirror
 
 
 def _validation(settings: Settings, metrics: Json) -> str:

@@ -20,7 +20,7 @@ def say(message: str) -> None:
 @contextmanager
 def bar(description: str, total: float) -> Iterator[Advance]:
     columns = (
-        TextColumn("{task.description:<22}", markup=False),
+        TextColumn("{task.description:<26}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),

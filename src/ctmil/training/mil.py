@@ -1,107 +1,28 @@
 """Training one member on bags."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from ctmil.cohort import Case
-from ctmil.config.inputs import Target
-from ctmil.config.settings import Settings, Training
+from ctmil.config.settings import Training
 from ctmil.errors import InputError
-from ctmil.model import Member, encode, scan_logits
-from ctmil.networks import Encoder, Head
-from ctmil.networks.chunks import FEATURE_CHUNK_SLICES, in_chunks
+from ctmil.model import Member
+from ctmil.networks import Detector, Head
+from ctmil.networks.detector import make_head
 from ctmil.networks.folding import trainable
-from ctmil.runtime.device import Runtime
+from ctmil.networks.head import feature_scale
 from ctmil.runtime.progress import Advance
-from ctmil.training.bags import Bag, Bags, make_bags
+from ctmil.training.bags import Bag
+from ctmil.training.lesson import Lesson
 from ctmil.training.loop import History, Plan, fit
-from ctmil.training.losses import ClassWeightedLoss
-from ctmil.training.store import Stored
+from ctmil.training.objectives import BagObjective, DetectorObjective
 
-_VALIDATION_SLICES_PER_STEP = 64
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """What members are trained from."""
-
-    settings: Settings
-    runtime: Runtime
-    targets: Sequence[Target]
-    slice_labelled: Sequence[bool]
-    encoder: Encoder
-    features: Mapping[Case, Stored]
-    """From `encoder`. Needed if it is frozen or the head standardises."""
-    images: Mapping[Case, Stored]
-    """Needed if the encoder is fine-tuned."""
-
-    @property
-    def inputs(self) -> Mapping[Case, Stored]:
-        return self.features if self.settings.trunk.frozen else self.images
-
-    def maps(self, case: Case, encoder: Encoder) -> Tensor:
-        """A whole scan, encoded by a trained member's encoder."""
-        values = self.inputs[case].read()
-        return values if self.settings.trunk.frozen else encode(encoder, values, self.runtime)
-
-    def bags(self, cases: Sequence[Case]) -> Bags:
-        return make_bags(cases, self.targets, self.slice_labelled, self.settings.network.lstm)
-
-
-class BagObjective:
-    def __init__(self, lesson: Lesson, member: Member, training: Bags, validation: Bags) -> None:
-        self.lesson, self.member, self.validation = lesson, member, validation
-        self.frozen = lesson.settings.trunk.frozen
-        self.module = member.head if self.frozen else nn.ModuleList([member.encoder, member.head])
-        weighted = lesson.settings.training.class_weights
-        self.of_scans, self.of_slices = (
-            ClassWeightedLoss(lesson.targets, labels, weighted).to(labels.device)
-            for labels in self._labels([*training.scans, *training.slices])
-        )
-
-    def losses(self, batch: Sequence[Bag]) -> dict[str, Tensor]:
-        runtime, lengths = self.lesson.runtime, [len(bag) for bag in batch]
-        parts = [self.lesson.inputs[bag.case].read(bag.start, len(bag)) for bag in batch]
-        inputs = torch.cat(parts) if len(parts) > 1 else parts[0]
-        size = self.member.encoder.size
-        chunk_slices = FEATURE_CHUNK_SLICES if self.frozen else runtime.chunk_slices(size)
-        of_scans, of_slices = self._labels(batch)
-        with runtime.autocast():
-            described = in_chunks(self._describe, inputs, chunk_slices)
-            if any(self.lesson.slice_labelled) and of_scans.isnan().all():
-                slice_logits = self.member.head.score_slices(described, lengths)
-                return {"training": self.of_slices(slice_logits, of_slices)}
-            scores = self.member.head.score(described, lengths)
-        loss = self.of_scans(scan_logits(scores, lengths, self.lesson.slice_labelled), of_scans)
-        if not of_slices.isnan().all():
-            loss = loss + self.of_slices(scores.slice_logits, of_slices)
-        return {"training": loss}
-
-    def after_step(self) -> None:
-        """Nothing follows a step."""
-
-    @torch.no_grad()
-    def validation_loss(self) -> float | None:
-        batches = self.validation.batches(1, _VALIDATION_SLICES_PER_STEP)
-        losses = [self.losses(batch)["training"].item() for batch in batches]
-        return float(np.average(losses, weights=list(map(len, batches)))) if batches else None
-
-    def _describe(self, inputs: Tensor) -> Tensor:
-        maps = inputs.to(self.lesson.runtime.device) if self.frozen else self.member.encoder(inputs)
-        return self.member.head.describe(maps)
-
-    def _labels(self, bags: Sequence[Bag]) -> tuple[Tensor, Tensor]:
-        def tensor(rows: Sequence[NDArray[np.float32]]) -> Tensor:
-            return torch.from_numpy(np.vstack(rows)).to(self.lesson.runtime.device)
-
-        return tensor([b.scan_labels for b in bags]), tensor([b.slice_labels for b in bags])
+_RIDGE_PER_FEATURE = 0.1
 
 
 def train_member(
@@ -114,20 +35,31 @@ def train_member(
     settings, frozen = lesson.settings.training, lesson.settings.trunk.frozen
     encoder = lesson.encoder if frozen else copy.deepcopy(lesson.encoder)
     member = Member(encoder, _new_head(lesson, training_cases))
-    bags = lesson.bags(training_cases)
+    bags, epochs = lesson.bags(training_cases), range(settings.epochs or 1)
 
     def epoch(rng: np.random.Generator | None) -> list[list[Bag]]:
         batches = bags.batches(settings.scans_per_step, settings.slices_per_step, rng)
         return batches[: settings.steps_per_epoch]
 
-    if not (steps := settings.epochs * len(epoch(None))):
+    if not (steps := len(epochs) * len(epoch(None))):
         raise InputError("A fold has no labels to learn from. Label more patients.")
     plan = Plan(steps, settings.schedule == "cosine", settings.keep == "best", settings.patience)
+    kind = DetectorObjective if isinstance(member.head, Detector) else BagObjective
     with nullcontext() if frozen else trainable(encoder):
-        objective = BagObjective(lesson, member, bags, lesson.bags(validation_cases))
-        epochs = (epoch(rng) for _ in range(settings.epochs))
-        history = fit(objective, adam(member, settings), epochs, plan, advance)
+        objective = kind(lesson, member, bags, lesson.bags(validation_cases), rng)
+        history = fit(
+            objective, adam(member, settings), (epoch(rng) for _ in epochs), plan, advance
+        )
     member.head.requires_grad_(False)
+    if isinstance(member.head, Detector) and lesson.settings.network.overview:
+        means = [
+            lesson.features[case].mean[: member.head.coarse]
+            if frozen
+            else member.head.mean_feature(lesson.maps(case, encoder)).cpu().double()
+            for case in training_cases
+        ]
+        labels = torch.from_numpy(np.stack([case.labels for case in training_cases]))
+        fit_overview(member.head, torch.stack(means), labels.double())
     return member, history
 
 
@@ -146,8 +78,23 @@ def adam(member: Member, settings: Training) -> torch.optim.Adam:
     return torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
 
 
-def _new_head(lesson: Lesson, cases: Sequence[Case]) -> Head:
-    head = Head(lesson.encoder.features, len(lesson.slice_labelled), lesson.settings.network)
+def fit_overview(head: Detector, means: Tensor, labels: Tensor) -> None:
+    """Ridge regression of each output's labels, [scan, output], on the scans' mean features."""
+    for output, column in enumerate(labels.T):
+        if len(column[known := ~column.isnan()].unique()) < 2:
+            continue
+        deviation, centre = torch.std_mean(means[known], dim=0, correction=0)
+        scale = feature_scale(deviation)
+        rows = (means[known] - centre) * scale
+        # Standardised, so that scores are of a logit's size however rare the class.
+        truth = (column[known] - column[known].mean()) / column[known].std()
+        ridge = _RIDGE_PER_FEATURE * len(scale) * torch.eye(len(scale))
+        weight = scale * torch.linalg.solve(rows.T @ rows + ridge, rows.T @ truth)
+        head.overview_weight[output], head.overview_bias[output] = weight, -weight @ centre
+
+
+def _new_head(lesson: Lesson, cases: Sequence[Case]) -> Head | Detector:
+    head = make_head(lesson.encoder, len(lesson.slice_labelled), lesson.settings.network)
     if lesson.settings.network.standardise:
         count, total, squares = torch.stack([lesson.features[c].moments for c in cases]).sum(dim=0)
         mean = total / count

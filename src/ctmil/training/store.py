@@ -6,7 +6,7 @@ Training reads them from disk as it needs them, so memory does not grow with the
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -26,6 +26,9 @@ from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import track
 from ctmil.runtime.tensors import DamagedFileError, digest, read_tensors, write_tensors
 from ctmil.scans import content_hash
+from ctmil.training.views import Mirrored, View, WithLesions
+
+_NOUNS = {type(None): "scans", Mirrored: "mirror images", WithLesions: "planted lesions"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,10 @@ class Stored:
             total[2] += rows.square().sum(dim=0)
         return total
 
+    @property
+    def mean(self) -> Tensor:
+        return self.moments[1] / self.moments[0]
+
 
 @dataclass(frozen=True)
 class Store:
@@ -80,30 +87,38 @@ class Store:
     reading: Reading
     runtime: Runtime
 
-    def images(self, cases: Sequence[Case]) -> dict[Case, Stored]:
-        stored = track(prefetch(self._images, cases), "Preparing images", len(cases))
-        return dict(zip(cases, stored, strict=True))
+    def images(self, cases: Sequence[Case], view: View | None = None) -> dict[Case, Stored]:
+        stored = prefetch(partial(self.image, view=view), cases)
+        return dict(
+            zip(cases, track(stored, f"Preparing {_NOUNS[type(view)]}", len(cases)), strict=True)
+        )
 
-    def features(self, cases: Sequence[Case], encoder: Encoder) -> dict[Case, Stored]:
-        layout = encoder.settings.model_dump(include={"name", "stages", "patch_size", "normalise"})
+    def features(
+        self, cases: Sequence[Case], encoder: Encoder, view: View | None = None
+    ) -> dict[Case, Stored]:
+        layout = encoder.settings.model_dump(exclude={"weights", "frozen", "allow_seen_scans"})
         network = (layout, digest(encoder.state_dict()), str(self.runtime))
-        paths = {case: cache_path("features", self._key(case), network) for case in cases}
+        paths = {case: cache_path("features", self._key(case, view), network) for case in cases}
         found = {case: entry for case in cases if (entry := Stored.open(paths[case]))}
         if missing := [case for case in cases if case not in found]:
-            ready = track(prefetch(self._images, missing), "Encoding", len(missing))
+            ready = prefetch(partial(self.image, view=view), missing)
+            ready = track(ready, f"Encoding {_NOUNS[type(view)]}", len(missing))
             for case, images in zip(missing, ready, strict=True):
-                maps = encode(encoder, images.read(), self.runtime)
+                maps = encode(encoder, images.read()[:, : encoder.channels], self.runtime)
                 found[case] = Stored.write(paths[case], maps, images.placement)
         return found
 
-    def _key(self, case: Case) -> object:
-        summary = case.summary
-        return self.recipe, summary.content_hash, summary.pixel_spacing_mm, summary.header_window
+    def _key(self, case: Case, view: View | None) -> object:
+        scan = case.summary
+        return self.recipe, scan.content_hash, scan.pixel_spacing_mm, scan.header_window, repr(view)
 
-    def _images(self, case: Case) -> Stored:
-        path = cache_path("images", self._key(case))
+    def image(self, case: Case, view: View | None = None) -> Stored:
+        path = cache_path("images", self._key(case, view))
         if entry := Stored.open(path):
             return entry
+        if view is not None:
+            plain = self.image(case)
+            return Stored.write(path, view.make(plain.read(), case, self.recipe), plain.placement)
         scan = case.source.read(self.reading)
         if content_hash(scan) != case.summary.content_hash:
             raise InputError(f"{case.source.path}: changed during this run. Run it again.")

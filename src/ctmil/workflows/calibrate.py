@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ctmil.cohort import Case, output_spans
 from ctmil.config.inputs import Target
@@ -14,10 +14,11 @@ from ctmil.evaluation import (
     within_scan_auroc,
 )
 from ctmil.model import Calibration, Description, Fold, Opinion
-from ctmil.model.description import smooth
+from ctmil.model.description import Blend
 from ctmil.training.bags import known_slice_labels
 
-_SMOOTHINGS = (0.0, 1 / 8, 1 / 4, 1 / 3)
+_NEIGHBOUR_WEIGHTS = (0.0, 1 / 8, 1 / 4, 1 / 3)
+_OVERVIEW_SHARES = (0.0, 0.25, 0.5)
 
 
 def calibrate_fold(
@@ -25,23 +26,48 @@ def calibrate_fold(
 ) -> Fold:
     """`opinions` come from members that left those patients out."""
     labelled = model.slice_labelled
-    scans = _calibrate(
-        np.stack([opinion.scan_logits for opinion in opinions.values()]),
-        np.stack([case.labels for case in opinions]),
-        model.targets,
-        # A scan can hold slices of several classes.
-        exclusive=[not by_slice for by_slice in labelled],
+    of_scans = np.stack([case.labels for case in opinions])
+    of_slices = np.concatenate([known_slice_labels(case, labelled) for case in opinions])
+    scan_blend = _scan_blend(list(opinions.values()), of_scans)
+
+    def slice_logits(blend: Blend) -> NDArray[np.float32]:
+        return np.concatenate([blend.slice_logits(opinion) for opinion in opinions.values()])
+
+    choices = [
+        Blend(overview=tuple(share * np.array(scan_blend.overview)), neighbours=(weight,))
+        for share in (_OVERVIEW_SHARES if any(scan_blend.overview) else [0])
+        for weight in (_NEIGHBOUR_WEIGHTS if model.network.smooth_slices else [0])
+    ]
+    merits = [list(map(_auroc, slice_logits(choice).T, of_slices.T)) for choice in choices]
+    best = [choices[index] for index in np.argmax(merits, axis=0)]
+    slice_blend = Blend(
+        overview=tuple(blend.overview[output] for output, blend in enumerate(best)),
+        neighbours=tuple(blend.neighbours[0] for blend in best),
     )
-    labels = np.concatenate([known_slice_labels(case, labelled) for case in opinions])
+    scan_logits = np.stack([scan_blend.scan_logits(opinion) for opinion in opinions.values()])
+    return Fold(
+        number=number,
+        encoders=encoders,
+        # A scan can hold slices of several classes.
+        scans=_calibrate(scan_logits, of_scans, model.targets, [not one for one in labelled]),
+        slices=_calibrate(slice_logits(slice_blend), of_slices, model.targets, labelled),
+        scan_blend=scan_blend,
+        slice_blend=slice_blend,
+    )
 
-    def logits(weights: ArrayLike) -> NDArray[np.float32]:
-        return np.concatenate([smooth(one.slice_logits, weights) for one in opinions.values()])
 
-    choices = _SMOOTHINGS if model.network.smooth_slices else _SMOOTHINGS[:1]
-    merits = [list(map(_auroc, logits(choice).T, labels.T)) for choice in choices]
-    smoothing = tuple(choices[best] for best in np.argmax(merits, axis=0))
-    slices = _calibrate(logits(smoothing), labels, model.targets, exclusive=labelled)
-    return Fold(number=number, encoders=encoders, scans=scans, slices=slices, smoothing=smoothing)
+def _scan_blend(opinions: Sequence[Opinion], labels: NDArray[np.float32]) -> Blend:
+    """The two scores are added as log odds, each calibrated alone, so a weak one counts little."""
+    own = np.stack([opinion.scan_logits for opinion in opinions], axis=1)
+    overview = np.stack([opinion.overview for opinion in opinions], axis=1)
+    return Blend(
+        overview=tuple(
+            fit_calibration(b, truth)[0] / fit_calibration(a, truth)[0]
+            if _auroc(b, truth) > 0.5
+            else 0
+            for a, b, truth in zip(own, overview, labels.T, strict=True)
+        )
+    )
 
 
 def _auroc(scores: NDArray[np.float32], labels: NDArray[np.float32]) -> float:

@@ -14,12 +14,14 @@ from ctmil.errors import InputError, nearest
 from ctmil.evaluation.novelty import usual_ranges
 from ctmil.model import Description, Fold, Member, Model, Opinion, Prediction
 from ctmil.networks import Encoder
+from ctmil.preprocessing.placement import Grid
 from ctmil.runtime.device import seeded
-from ctmil.runtime.progress import bar
+from ctmil.runtime.progress import bar, say
+from ctmil.training.lesson import Lesson, prepare_lesson
 from ctmil.training.loop import History
-from ctmil.training.mil import Lesson, train_member
+from ctmil.training.mil import train_member
 from ctmil.workflows.calibrate import calibrate_fold
-from ctmil.workflows.job import Job
+from ctmil.workflows.job import Job, describe_plan
 from ctmil.workflows.pretrain import pretrain_in_fold
 
 
@@ -40,6 +42,7 @@ def cross_validate(job: Job, label_columns: Sequence[Target]) -> CrossValidated:
     numbers = _scored_folds(cohort, settings.validation.test_fold)
     pretrained_on = _refuse_seen_scans(job, numbers)
     description = _describe(job, label_columns)
+    say(describe_plan(settings))
     lesson = None
     folds, members, encoders = list[Fold](), list[list[Member]](), list[Encoder]()
     predictions, histories, seconds = {}, {}, 0.0
@@ -101,12 +104,8 @@ def _train_fold(
 
 
 def _lesson(job: Job, model: Description, encoder: Encoder) -> Lesson:
-    settings, cases, store = job.settings, job.cohort.cases, job.store
-    frozen = settings.trunk.frozen
-    features = store.features(cases, encoder) if frozen or settings.network.standardise else {}
-    images = {} if frozen else store.images(cases)
-    return Lesson(
-        settings, store.runtime, model.targets, model.slice_labelled, encoder, features, images
+    return prepare_lesson(
+        job.settings, job.store, job.cohort.cases, model.targets, model.slice_labelled, encoder
     )
 
 
@@ -128,7 +127,7 @@ def _describe(job: Job, label_columns: Sequence[Target]) -> Description:
         # A saved model holds its weights, and a path would only tell of the user's machine.
         trunk=settings.trunk.model_copy(update={"weights": "saved"}),
         network=settings.network,
-        grid=job.start.encoder.locate_cells(),
+        grid=_grid(job),
         label_columns=tuple(label_columns),
         task=settings.task,
         targets=cohort.targets,
@@ -138,6 +137,14 @@ def _describe(job: Job, label_columns: Sequence[Target]) -> Description:
         anatomies=tuple(sorted({scan.anatomy for scan in scans})),
         folds=(),
     )
+
+
+def _grid(job: Job) -> Grid:
+    if job.settings.network.pooling != "detector":
+        return job.start.encoder.locate_cells()
+    # Planted masks teach the detector to answer for the pixels under each cell.
+    step = 1 / (2 * job.start.encoder.map_shape[0])
+    return Grid(step / 2, step)
 
 
 def _scored_folds(cohort: Cohort, test_fold: str | None) -> list[int]:

@@ -1,9 +1,12 @@
 """Settling what the scans decide, before any network learns."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ctmil.cohort import Cohort
+from ctmil.cohort.wording import counted
 from ctmil.config.loading import changed, load_settings
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
@@ -15,6 +18,10 @@ from ctmil.runtime.progress import say
 from ctmil.runtime.tensors import digest
 from ctmil.training.store import Store
 from ctmil.workflows.survey import cohort_fingerprint
+
+_STEPS = (150, 1500)
+_SLICES_PER_STEP_OF_BUDGET = 5.5
+_PLANTED_SLICES = 2500
 
 
 @dataclass(frozen=True)
@@ -46,19 +53,53 @@ def plan_job(settings: Settings, cohort: Cohort) -> Job:
             f"{trunk.weights} is a {actual.name}, not the {trunk.name} of trunk.name. "
             "Leave trunk.name out: the encoder brings its own."
         )
-    standardise, validation = settings.network.standardise, settings.validation
     named = trunk.weights in ("pretrained", "random")
-    resolved = {
+    resolved = _open_choices(settings, cohort) | {
         "preprocessing.windows": recipe.windows,
-        "network.standardise": trunk.frozen if standardise is None else standardise,
-        "validation.members": validation.members or (validation.inner_folds if trunk.frozen else 1),
         "trunk.name": actual.name,
         "trunk.normalise": actual.normalise,
         "trunk.weights": trunk.weights if named else Path(trunk.weights).absolute(),
     }
     start.encoder.to(runtime.device)
-    say(f"{len(cohort.cases)} scans; preset {settings.preset}; trunk {actual.name}; {runtime}.")
+    say(f"{len(cohort.cases)} scans; running on {runtime}.")
     return Job(changed(settings, resolved), cohort, Store(recipe, settings.reading, runtime), start)
+
+
+def _open_choices(settings: Settings, cohort: Cohort) -> dict[str, Any]:
+    """Values for the settings that have none. They depend on no label's value."""
+    network, training, validation = settings.network, settings.training, settings.validation
+    frozen, cases = settings.trunk.frozen, cohort.cases
+    slices = sum(case.summary.shape[0] for case in cases)
+    labelled = [case for case in cases if case.slice_labels is not None]
+    batches = sum(case.summary.shape[0] for case in labelled) / training.slices_per_step
+    batches += (len(cases) - len(labelled)) / training.scans_per_step
+    learned_from = (1 - 1 / len(cohort.fold_names or range(5))) * (1 - 1 / validation.inner_folds)
+    steps = min(max(slices / _SLICES_PER_STEP_OF_BUDGET, _STEPS[0]), _STEPS[1])
+    planted = min(slices, _PLANTED_SLICES) / len(cases)
+    choices = {
+        "network.standardise": (network.standardise, frozen),
+        "validation.members": (validation.members, validation.inner_folds if frozen else 1),
+        "training.epochs": (training.epochs, max(2, round(steps / (batches * learned_from)))),
+        "training.planted_per_scan": (
+            training.planted_per_scan,
+            math.ceil(planted) * (network.pooling == "detector"),
+        ),
+    }
+    return {key: chosen if given is None else given for key, (given, chosen) in choices.items()}
+
+
+def describe_plan(settings: Settings) -> str:
+    training = settings.training
+    parts = [
+        f"{'frozen' if settings.trunk.frozen else 'fine-tuned'} {settings.trunk.name}",
+        f"{settings.preprocessing.size} pixels",
+        f"pooling by {settings.network.pooling}",
+        f"{counted(settings.validation.members or 1, 'network')} a fold",
+        counted(training.epochs or 1, "epoch"),
+    ]
+    if training.planted_per_scan:
+        parts.append(f"{training.planted_per_scan} planted lesions a scan")
+    return f"Plan ({settings.preset}): {', '.join(parts)}."
 
 
 def _default_trunk(settings: Settings) -> str:

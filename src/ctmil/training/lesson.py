@@ -1,0 +1,97 @@
+"""What the members of a fold are trained from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from ctmil.cohort import Case
+from ctmil.config.inputs import Target
+from ctmil.config.settings import Settings
+from ctmil.model import encode
+from ctmil.networks import Encoder
+from ctmil.runtime.device import Runtime
+from ctmil.training.bags import Bags, make_bags
+from ctmil.training.store import Store, Stored
+from ctmil.training.views import Mirrored, View, WithLesions
+
+
+@dataclass(frozen=True)
+class Lesions:
+    """One scan's planted slices."""
+
+    inputs: Stored
+    slices: NDArray[np.intp]
+    cells: Tensor
+    """[planted slice, row, column, 2]: the masks on the detector's map."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Inputs are features if the encoder is frozen, and otherwise images."""
+
+    settings: Settings
+    runtime: Runtime
+    targets: Sequence[Target]
+    slice_labelled: Sequence[bool]
+    encoder: Encoder
+    inputs: Mapping[Case, Stored]
+    features: Mapping[Case, Stored] = field(default_factory=dict)
+    """Before any fine-tuning, for a head that standardises."""
+    mirrored: Mapping[Case, Stored] = field(default_factory=dict)
+    lesions: Mapping[Case, Lesions] = field(default_factory=dict)
+
+    def maps(self, case: Case, encoder: Encoder) -> Tensor:
+        """A whole scan, encoded by a trained member's encoder."""
+        values = self.inputs[case].read()
+        return values if self.settings.trunk.frozen else encode(encoder, values, self.runtime)
+
+    def bags(self, cases: Sequence[Case]) -> Bags:
+        return make_bags(cases, self.targets, self.slice_labelled, self.settings.network.lstm)
+
+
+def prepare_lesson(
+    settings: Settings,
+    store: Store,
+    cases: Sequence[Case],
+    targets: Sequence[Target],
+    slice_labelled: Sequence[bool],
+    encoder: Encoder,
+) -> Lesson:
+    frozen = settings.trunk.frozen
+
+    def inputs(view: View | None) -> dict[Case, Stored]:
+        return store.features(cases, encoder, view) if frozen else store.images(cases, view)
+
+    plain, lesions = inputs(None), {}
+    features = plain if frozen else {}
+    if settings.network.standardise and not frozen:
+        features = store.features(cases, encoder)
+    mirrored = inputs(Mirrored()) if settings.training.mirror else {}
+    if settings.network.pooling == "detector" and settings.training.planted_per_scan:
+        view = WithLesions(settings.training.planted_per_scan)
+        for case, planted in inputs(view).items():
+            masks = store.image(case, view).read()[:, -2:]
+            lesions[case] = Lesions(planted, view.slices(case), _on_cells(masks, encoder))
+    return Lesson(
+        settings,
+        store.runtime,
+        targets,
+        slice_labelled,
+        encoder,
+        plain,
+        features,
+        mirrored,
+        lesions,
+    )
+
+
+def _on_cells(masks: Tensor, encoder: Encoder) -> Tensor:
+    """A cell that is half covered counts in full, and so does the best cell of a small lesion."""
+    rows, columns = encoder.map_shape
+    cover = functional.adaptive_avg_pool2d(masks / 255, (2 * rows, 2 * columns))
+    full = cover.amax(dim=(2, 3), keepdim=True).clamp(0.05, 0.5)
+    return (cover / full).clamp(max=1).permute(0, 2, 3, 1).contiguous()

@@ -1,0 +1,150 @@
+"""What a member minimises on a batch of bags."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ctmil.model import Member, scan_logits
+from ctmil.networks import Detector, Head
+from ctmil.networks.chunks import FEATURE_CHUNK_SLICES, in_chunks
+from ctmil.training.bags import Bag, Bags, known_slice_labels
+from ctmil.training.lesson import Lesson
+from ctmil.training.losses import ClassWeightedLoss
+
+_VALIDATION_SLICES_PER_STEP = 64
+_PLANTED_PER_STEP = 16
+_PLANTED_WEIGHT = 0.25
+
+
+class BagObjective:
+    """The class-weighted loss of scans and of labelled slices."""
+
+    def __init__(
+        self, lesson: Lesson, member: Member, bags: Bags, validation: Bags, rng: np.random.Generator
+    ) -> None:
+        self.lesson, self.member, self.validation, self.rng = lesson, member, validation, rng
+        self.frozen = lesson.settings.trunk.frozen
+        self.module = member.head if self.frozen else nn.ModuleList([member.encoder, member.head])
+        weighted = lesson.settings.training.class_weights
+        self.of_scans, self.of_slices = (
+            ClassWeightedLoss(lesson.targets, labels, weighted).to(labels.device)
+            for labels in self._labels([*bags.scans, *bags.slices])
+        )
+
+    def losses(self, batch: Sequence[Bag]) -> dict[str, Tensor]:
+        mirror = self.lesson.mirrored and self.rng.random() < 0.5
+        return {"training": self._loss(batch, mirrored=bool(mirror))}
+
+    def after_step(self) -> None:
+        """Nothing follows a step."""
+
+    @torch.no_grad()
+    def validation_loss(self) -> float | None:
+        batches = self.validation.batches(1, _VALIDATION_SLICES_PER_STEP)
+        losses = [self._loss(batch, mirrored=False).item() for batch in batches]
+        return float(np.average(losses, weights=list(map(len, batches)))) if batches else None
+
+    def _loss(self, batch: Sequence[Bag], *, mirrored: bool) -> Tensor:
+        stored = self.lesson.mirrored if mirrored else self.lesson.inputs
+        parts = [stored[bag.case].read(bag.start, len(bag)) for bag in batch]
+        with self.lesson.runtime.autocast():
+            described = self._through(self.member.head.describe, parts)
+            return self._judge(described, [len(bag) for bag in batch], *self._labels(batch))
+
+    def _judge(
+        self, described: Tensor, lengths: list[int], of_scans: Tensor, of_slices: Tensor
+    ) -> Tensor:
+        head, loss = self.member.head, described.new_zeros((), dtype=torch.float32)
+        assert isinstance(head, Head)
+        if not of_scans.isnan().all():
+            logits = scan_logits(
+                head.score(described, lengths), lengths, self.lesson.slice_labelled
+            )
+            loss = loss + self.of_scans(logits, of_scans)
+        if not of_slices.isnan().all():
+            loss = loss + self.of_slices(head.score_slices(described, lengths), of_slices)
+        return loss
+
+    def _through(self, head: Callable[[Tensor], Tensor], parts: list[Tensor]) -> Tensor:
+        encoder, runtime = self.member.encoder, self.lesson.runtime
+        inputs = torch.cat(parts) if len(parts) > 1 else parts[0]
+        if self.frozen:
+            return in_chunks(
+                lambda maps: head(maps.to(runtime.device)), inputs, FEATURE_CHUNK_SLICES
+            )
+        return in_chunks(
+            lambda images: head(encoder(images)), inputs, runtime.chunk_slices(encoder.size)
+        )
+
+    def _labels(self, bags: Sequence[Bag]) -> tuple[Tensor, Tensor]:
+        def tensor(rows: Sequence[NDArray[np.float32]]) -> Tensor:
+            return torch.from_numpy(np.vstack(rows)).to(self.lesson.runtime.device)
+
+        return tensor([b.scan_labels for b in bags]), tensor([b.slice_labels for b in bags])
+
+
+class DetectorObjective(BagObjective):
+    """Every loss is on slices, and planted lesions teach beside the labels."""
+
+    def __init__(
+        self, lesson: Lesson, member: Member, bags: Bags, validation: Bags, rng: np.random.Generator
+    ) -> None:
+        super().__init__(lesson, member, bags, validation, rng)
+        assert isinstance(member.head, Detector)
+        self.detector = member.head
+        planted, clean = [], []
+        for case in dict.fromkeys(bag.case for bag in [*bags.scans, *bags.slices]):
+            if lesions := lesson.lesions.get(case):
+                labels = known_slice_labels(case, [True] * len(case.labels))[lesions.slices]
+                planted += [(lesions, row) for row in range(len(labels))]
+                clean += [(lesions, int(row)) for row in np.flatnonzero((labels == 0).all(axis=1))]
+        # A real lesion beside a planted one would be taught as background.
+        self.planted = clean if len(clean) >= len(planted) / 10 else planted
+
+    def losses(self, batch: Sequence[Bag]) -> dict[str, Tensor]:
+        losses = super().losses(batch)
+        if not self.planted:
+            return losses
+        drawn = [
+            self.planted[i] for i in self.rng.integers(len(self.planted), size=_PLANTED_PER_STEP)
+        ]
+        parts = [lesions.inputs.read(row, 1) for lesions, row in drawn]
+        if not self.frozen:
+            parts = [part[:, :-2] for part in parts]
+        with self.lesson.runtime.autocast():
+            logits = self._through(self.detector.planted_logits, parts)
+        cells = torch.stack([lesions.cells[row] for lesions, row in drawn]).to(logits.device)
+        total = functional.binary_cross_entropy_with_logits(logits, cells, reduction="sum")
+        return losses | {"planted": _PLANTED_WEIGHT * total / len(drawn)}
+
+    def _judge(
+        self, described: Tensor, lengths: list[int], of_scans: Tensor, of_slices: Tensor
+    ) -> Tensor:
+        logits = self.detector.pool(described)
+        loss: Tensor = self.of_slices(logits, of_slices)
+        for index in (~of_scans.isnan().all(dim=1)).nonzero()[:, 0].tolist():
+            end = list(accumulate(lengths))[index]
+            loss = loss + self._of_scan(logits[end - lengths[index] : end], of_scans[index]) / len(
+                lengths
+            )
+        return loss
+
+    def _of_scan(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """A negative scan teaches all its slices, and a positive one only its likeliest."""
+        padded = torch.cat([logits[:1], logits, logits[-1:]])
+        logits = logits / 2 + (padded[:-2] + padded[2:]) / 4
+        count = max(1, round(self.lesson.settings.training.positive_share * len(logits)))
+        loss = logits.new_zeros(())
+        for span in self.of_scans.spans:
+            own = torch.full_like(labels, torch.nan)
+            own[span] = labels[span]
+            rows = logits
+            if (own == 1).any():
+                rows = logits[logits[:, own == 1][:, 0].topk(count).indices]
+            loss = loss + self.of_scans(rows, own.expand_as(rows))
+        return loss
