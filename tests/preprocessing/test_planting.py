@@ -23,7 +23,8 @@ def test_lesions_of_both_kinds_lie_in_the_organ_and_agree_between_windows(anatom
         inside.append(organ[core].mean() > 0.9)
         assert np.sign(change[0][core].mean()) == (1, -1)[kind]
         assert not change[:, planted.masks[kind] < 1e-3].any()
-        if kind == 0:
+        core &= (planted.image[0] > 0) & (planted.image[0] < 255)
+        if kind == 0 and core.any():
             hounsfield = [
                 c[core].mean() * w.width / 255 for c, w in zip(change, recipe.windows, strict=True)
             ]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from ctmil.networks import Detector, Encoder, Head
 from ctmil.networks.chunks import FEATURE_CHUNK_SLICES, in_chunks
@@ -26,7 +27,7 @@ class Opinion:
     """The detector's score of the scan as a whole, and otherwise 0."""
     slice_logits: NDArray[np.float32]
     salience: NDArray[np.float32]
-    """[slice, output]: how much each slice stands out in this scan."""
+    """[slice, output]: the log of how much each slice stands out in this scan."""
     weights: NDArray[np.float32]
     """[slice or LSTM window, position, output]: the pooling's weights, which sum to 1."""
     heat: NDArray[np.float32]
@@ -55,7 +56,7 @@ def _detect(head: Detector, maps: Tensor, runtime: Runtime) -> tuple[Tensor, ...
     slices = head.pool(cells)
     weights = cells.flatten(0, 2).softmax(dim=0).view(len(cells), -1, head.outputs)
     heat = ((cells - cells.amax(dim=(1, 2), keepdim=True)) / 2).exp()
-    salience = slices.sigmoid().clamp(min=1e-30)
+    salience = functional.logsigmoid(slices)
     return _top_slices(slices), head.overview(maps), slices, salience, weights, _stretch(heat)
 
 
@@ -74,7 +75,7 @@ def _attend(
     ratings = scores.ratings[0].detach()
     instances = ratings.flatten(0, 1)
     weights = head.pooling.pool(instances[None]).weights.view(*ratings.shape[:2], -1)
-    salience = spread_windows(instances[:, 0].softmax(dim=0).view_as(weights).sum(dim=1), len(maps))
+    salience = spread_windows(ratings[:, :, 0].logsumexp(dim=1), len(maps))
     if head.whole_slices:
         heat = torch.stack([_grad_cam(logit, maps) for logit in explained], dim=-1)
     else:

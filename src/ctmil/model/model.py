@@ -76,7 +76,7 @@ class Model:
         overall = _mean(by_fold)
         # Attention says only which slices stand out; the scan's probability says how much it means.
         salience = smooth(overall.salience, 0.25 * self.description.network.smooth_slices)
-        shares = scan * salience / salience.max(axis=0)
+        shares = scan * np.exp(salience - salience.max(axis=0), dtype=np.float64)
         weights = torch.from_numpy(overall.weights).sum(dim=1)
         slice_weights = spread_windows(weights, len(slices)).numpy()
         return {

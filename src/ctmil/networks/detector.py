@@ -34,7 +34,7 @@ class Detector(nn.Module):
     overview_weight: Tensor
     overview_bias: Tensor
 
-    def __init__(self, coarse: int, fine: int, outputs: int, width: int = 32) -> None:
+    def __init__(self, coarse: int, fine: int, outputs: int, width: int = 64) -> None:
         super().__init__()
         self.coarse, self.fine, self.outputs = coarse, fine, outputs
         self.register_buffer("mean", torch.zeros(fine))
@@ -93,4 +93,4 @@ def make_head(encoder: Encoder, outputs: int, settings: Network) -> Head | Detec
     if settings.pooling != "detector":
         return Head(encoder.features, outputs, settings)
     coarse = encoder.features - 4 * encoder.fine_features
-    return Detector(coarse, encoder.fine_features, outputs, settings.width or 32)
+    return Detector(coarse, encoder.fine_features, outputs, settings.width or 64)

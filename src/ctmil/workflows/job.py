@@ -20,7 +20,7 @@ from ctmil.training.store import Store
 from ctmil.workflows.survey import cohort_fingerprint
 
 _STEPS = (150, 1500)
-_SLICES_PER_STEP_OF_BUDGET = 5.5
+_EPOCHS = 14
 _PLANTED_SLICES = 2500
 
 
@@ -74,12 +74,13 @@ def _open_choices(settings: Settings, cohort: Cohort) -> dict[str, Any]:
     batches = sum(case.summary.shape[0] for case in labelled) / training.slices_per_step
     batches += (len(cases) - len(labelled)) / training.scans_per_step
     learned_from = (1 - 1 / len(cohort.fold_names or range(5))) * (1 - 1 / validation.inner_folds)
-    steps = min(max(slices / _SLICES_PER_STEP_OF_BUDGET, _STEPS[0]), _STEPS[1])
+    batches *= learned_from
+    steps = min(max(_EPOCHS * batches, _STEPS[0]), _STEPS[1])
     planted = min(slices, _PLANTED_SLICES) / len(cases)
     choices = {
         "network.standardise": (network.standardise, frozen),
         "validation.members": (validation.members, validation.inner_folds if frozen else 1),
-        "training.epochs": (training.epochs, max(2, round(steps / (batches * learned_from)))),
+        "training.epochs": (training.epochs, max(2, round(steps / batches))),
         "training.planted_per_scan": (
             training.planted_per_scan,
             math.ceil(planted) * (network.pooling == "detector"),
