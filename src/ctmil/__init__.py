@@ -8,6 +8,7 @@ from ctmil.errors import InputError
 if TYPE_CHECKING:
     from ctmil.model import Model, Prediction, load
     from ctmil.scans import Scan, read_scan
+    from ctmil.workflows.cache import cache
     from ctmil.workflows.check import check
     from ctmil.workflows.compare import compare
     from ctmil.workflows.demo import demo
@@ -21,6 +22,7 @@ __all__ = [
     "Model",
     "Prediction",
     "Scan",
+    "cache",
     "check",
     "compare",
     "demo",

@@ -75,7 +75,8 @@ def test_uids_are_never_printed(tmp_path):
 def test_without_labels_every_readable_scan_is_a_case():
     cohort = assemble([*scans("ab"), broken("c")], None, folds=None, seed=0)
     assert [(case.name, case.labels.shape) for case in cohort.cases] == [("a", (0,)), ("b", (0,))]
-    assert (cohort.targets, fatal(cohort), cohort.exclusions[0].scan) == ((), "", "c")
+    assert (cohort.targets, cohort.exclusions[0].scan) == ((), "c")
+    assert "'c' cannot be read" in fatal(cohort)
     assert "No scan can be read" in fatal(assemble([broken("c")], None, folds=None, seed=0))
 
 

@@ -1,10 +1,12 @@
+import os
 import stat
 
 import pytest
 import torch
 
+import ctmil
 from ctmil import InputError
-from ctmil.runtime.cache import cache_path
+from ctmil.runtime.cache import cache_path, prune, using_cache
 from ctmil.runtime.files import atomic, claim
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.tensors import DamagedFileError, read_tensors, write_tensors
@@ -51,3 +53,20 @@ def test_prefetch_keeps_order_and_reads_only_a_little_ahead():
     started = []
     for taken, value in enumerate(prefetch(lambda i: started.append(i) or i, range(30), ahead=2)):
         assert value == taken and len(started) <= taken + 3
+
+
+def test_the_cache_drops_the_longest_unused_but_nothing_in_use_or_foreign(tmp_path, monkeypatch):
+    monkeypatch.setenv("CTMIL_CACHE", str(tmp_path))
+    monkeypatch.setenv("CTMIL_CACHE_GB", "2.5e-6")
+    paths = [cache_path("images", number) for number in range(4)]
+    for age, path in enumerate([*paths, mine := tmp_path / "images" / "mine.png"]):
+        path.write_bytes(bytes(1000))
+        os.utime(path, (100 - age, 100 - age))
+    with using_cache():
+        cache_path("images", 3)
+    assert [path.exists() for path in paths] == [True, False, False, True]
+    with using_cache():
+        cache_path("images", 3)
+        prune(0)
+        assert ctmil.cache().bytes_by_kind == {"images": 1000}
+    assert ctmil.cache(clear=True).bytes_by_kind == {} and mine.exists()

@@ -55,18 +55,18 @@ def test_pretraining_leaves_out_what_a_table_marks(phantoms, tmp_path):
 def test_pcrl_learns(tmp_path):
     rng = np.random.default_rng(0)
     (tmp_path / "scan").mkdir()
-    for index in range(64):
+    for index in range(256):
         tones = Image.fromarray(rng.integers(256, size=(6, 6), dtype=np.uint8))
         tones.resize((64, 64)).save(tmp_path / "scan" / f"{index}.png")
     changes = TINY | {
         "trunk.name": "lenet",
         "pretraining": {
-            "steps": 150,
+            "steps": 300,
             "batch_patches": 16,
             "optimiser": "adam",
             "learning_rate": 1e-3,
-            "queue_size": 256,
-            "encoder_momentum": 0.9,
+            "queue_size": 128,
+            "encoder_momentum": 0.999,
         },
     }
     figures = ctmil.pretrain(tmp_path / "scan", out=tmp_path / "out", set=changes).metrics

@@ -100,6 +100,11 @@ _command(
     *given.COMPARE_OPTIONS,
     *OPTIONS,
 )
+_command(
+    "cache",
+    "Show what the cache holds, or clear it.",
+    option("clear", bool, "Remove all that no running job uses.", False),
+)
 
 
 def main() -> None:

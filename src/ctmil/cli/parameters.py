@@ -12,6 +12,7 @@ from ctmil.config.windows import NAMED_WINDOWS
 
 _TABLE, _SCANS = "Reading the table", "Reading the scans"
 _REPORT = "The report and maps"
+_METAVARS = {list[str]: "TEXT", str: "TEXT", Path: "PATH", int: "N", float: "NUMBER"}
 
 
 def argument(name: str, help: str, required: bool = True) -> Parameter:
@@ -23,7 +24,7 @@ def option(
     name: str, kind: Any, help: str, default: Any = None, panel: str | None = None, flag: str = ""
 ) -> Parameter:
     flag = flag or f"--{name.replace('_', '-')}"
-    declared = Option(default, flag, help=help, rich_help_panel=panel)
+    declared = Option(default, flag, help=help, rich_help_panel=panel, metavar=_METAVARS.get(kind))
     return Parameter(name, Parameter.KEYWORD_ONLY, default=declared, annotation=kind)
 
 

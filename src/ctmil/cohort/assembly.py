@@ -164,7 +164,7 @@ def _report_unreadable(
         name, reason = item.source.name, item.error or "it cannot be read"
         findings.exclude(name, reason)
         message = f"Scan {name!r} cannot be read: {reason.rstrip('.')}."
-        if skip or labels is None or not labels.labelled(rows.get(name, ())):
+        if skip or (labels is not None and not labels.labelled(rows.get(name, ()))):
             findings.note(f"{message} Left out.")
         else:
             findings.fatal(f"{message} To go on without it, pass --skip-unreadable.")

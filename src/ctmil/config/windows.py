@@ -45,6 +45,10 @@ class Window(Section):
             + nearest(text, [*NAMED_WINDOWS, "header"])
         )
 
+    def for_scan(self, header_window: tuple[float, float] | None) -> tuple[float, float]:
+        """The level and width to apply."""
+        return header_window if self.from_header and header_window else (self.level, self.width)
+
     def __str__(self) -> str:
         text = f"level {self.level:g}, width {self.width:g}"
         for name, numbers in NAMED_WINDOWS.items():

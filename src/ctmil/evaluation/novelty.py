@@ -83,7 +83,7 @@ def _measure(scan: ScanSummary, windows: Sequence[Window]) -> dict[str, float]:
         "body_width": scan.tissue.body_width_mm,
         "body_aspect": scan.tissue.body_aspect,
     }
-    shown = [(w.from_header and scan.header_window) or (w.level, w.width) for w in windows]
+    shown = [window.for_scan(scan.header_window) for window in windows]
     for channel, (level, width) in enumerate(shown if scan.hounsfield else [(127.5, 255)]):
         greys = ((np.array(scan.tissue.quantiles) - level) / width + 0.5).clip(0, 1)
         values[f"black {channel}"] = float(np.mean(greys < _BLACK))

@@ -81,10 +81,7 @@ class Recipe(Preprocessing):
                 "be a speck in the view. Check its spacing and preprocessing.field_of_view_mm."
             )
         box = (columns.start, rows.start, columns.start + columns.length, rows.start + rows.length)
-        windows = [
-            (window.from_header and scan.header_window) or (window.level, window.width)
-            for window in self.windows
-        ]
+        windows = [window.for_scan(scan.header_window) for window in self.windows]
         wanted = scan.pixels[slices]
         images = np.empty((len(wanted), self.channels, self.size, self.size), np.uint8)
         for pixels, image in zip(wanted, images, strict=True):

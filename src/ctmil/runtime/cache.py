@@ -1,26 +1,112 @@
 """Where work is kept between runs."""
 
 import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from ctmil.errors import InputError
 from ctmil.runtime.files import fingerprint
 
+Kind = Literal["summaries", "images", "features", "encoders", "sheets"]
+
 # Raise this when the same scan and settings come to give other summaries, images or features.
 _VERSION = 1
+_DEFAULT_LIMIT_GB = 50
+# File times can lag the clock, and some file systems round them to seconds.
+_CLOCK_SLACK_SECONDS = 2
 
 
-def cache_path(kind: str, *key: Any) -> Path:
-    """The place of one entry. Entries hold patients' pixels, so only the owner may enter."""
-    root = Path(os.environ.get("CTMIL_CACHE") or user_cache_path("ctmil")).expanduser()
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    size_bytes: int
+    last_used: float
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("CTMIL_CACHE") or user_cache_path("ctmil")).expanduser()
+
+
+def limit_bytes() -> float:
+    text = os.environ.get("CTMIL_CACHE_GB") or str(_DEFAULT_LIMIT_GB)
+    try:
+        return float(text) * 1e9
+    except ValueError:
+        raise InputError(f"CTMIL_CACHE_GB is {text!r}. Set it to a number of gigabytes.") from None
+
+
+def cache_path(kind: Kind, *key: Any) -> Path:
+    """The place of one entry, which counts as used from now."""
+    path = _folder(kind) / fingerprint(_VERSION, *key)
+    with suppress(OSError):
+        os.utime(path)
+    return path
+
+
+@contextmanager
+def using_cache() -> Iterator[None]:
+    """Keeps the entries used inside from being pruned, and afterwards prunes to the limit."""
+    limit = limit_bytes()
+    lease = _folder("leases") / f"{time.time() - _CLOCK_SLACK_SECONDS:.0f}-{uuid.uuid4().hex}.lock"
+    with FileLock(lease):
+        yield
+    prune(limit)
+
+
+def entries() -> list[Entry]:
+    """Only what ctmil named: the folder may be one that holds other things too."""
+    found = []
+    for kind in get_args(Kind):
+        for path in (cache_root() / kind).glob("[0-9a-f]" * 32):
+            with suppress(OSError):
+                size = sum(file.stat().st_size for file in [path, *path.glob("*")])
+                found.append(Entry(path, size, path.stat().st_mtime))
+    return found
+
+
+def prune(limit: float) -> None:
+    """Removes the longest unused first, but nothing that a running job has used."""
+    found, in_use_since = entries(), _oldest_lease()
+    excess = sum(entry.size_bytes for entry in found) - limit
+    for entry in sorted(found, key=lambda entry: entry.last_used):
+        if excess <= 0 or entry.last_used >= in_use_since:
+            break
+        if entry.path.is_dir():
+            shutil.rmtree(entry.path, ignore_errors=True)
+        else:
+            entry.path.unlink(missing_ok=True)
+        excess -= entry.size_bytes
+
+
+def _oldest_lease() -> float:
+    starts = [float("inf")]
+    for lease in (cache_root() / "leases").glob("[0-9]*-*.lock"):
+        try:
+            with FileLock(lease, blocking=False):
+                pass
+            lease.unlink(missing_ok=True)
+        except Timeout:
+            starts.append(float(lease.name.partition("-")[0]))
+    return min(starts)
+
+
+def _folder(name: str) -> Path:
+    """Entries hold patients' pixels, so only the owner may enter."""
+    root = cache_root()
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (root / kind).mkdir(mode=0o700, exist_ok=True)
+        (root / name).mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise InputError(
             f"{root}: the cache cannot be made ({error.strerror}). Set CTMIL_CACHE to a folder."
         ) from None
-    return root / kind / fingerprint(_VERSION, *key)
+    return root / name

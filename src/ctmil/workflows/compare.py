@@ -16,6 +16,7 @@ from ctmil.config.loading import changed, flatten, load_settings, read_toml
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.report.text import Summary
+from ctmil.runtime.cache import using_cache
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
 from ctmil.runtime.progress import say
 from ctmil.workflows.comparison import Run, summarise, write_comparison
@@ -104,7 +105,8 @@ def _run(folder: Path, settings: Settings, cohort: Cohort, table: Labels) -> Run
     # scans.csv is written last, so a run that has it is whole.
     if not (folder / "scans.csv").exists():
         job = plan_job(settings, cohort)
-        write_run(folder, job, cross_validate(job, table.targets))
+        with using_cache():
+            write_run(folder, job, cross_validate(job, table.targets))
     text = dict.fromkeys(["scan", "patient", "target"], str)
     scans, slices = (
         pd.read_csv(folder / name, dtype=text, keep_default_na=False, na_values=[""])

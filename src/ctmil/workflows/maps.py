@@ -58,10 +58,7 @@ def read_again(case: Case, reading: Reading) -> Scan:
 
 def shown_window(recipe: Recipe, scan: Scan) -> tuple[float, float] | None:
     """The model's first window, or None for 8-bit images."""
-    if not scan.hounsfield:
-        return None
-    window = recipe.windows[0]
-    return (window.from_header and scan.header_window) or (window.level, window.width)
+    return recipe.windows[0].for_scan(scan.header_window) if scan.hounsfield else None
 
 
 def attention_maps(prediction: Prediction, target: str, slices: slice = slice(None)) -> Floats:

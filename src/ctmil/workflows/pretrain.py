@@ -17,7 +17,7 @@ from ctmil.model.pretrained import ENCODER_FILE, write_encoder
 from ctmil.networks import PCRL, Encoder
 from ctmil.report.sheets import write_sheet
 from ctmil.report.text import Summary
-from ctmil.runtime.cache import cache_path
+from ctmil.runtime.cache import cache_path, using_cache
 from ctmil.runtime.device import seeded
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken, write_json, write_text
 from ctmil.runtime.progress import bar
@@ -65,9 +65,6 @@ def pretrain(
     if exclude is None and settings.table.labels:
         raise InputError("--label names columns of the table in --exclude, which is not given.")
     cohort = gather(Path(scans), None, settings, split=False)
-    if not settings.skip_unreadable and cohort.exclusions:
-        reasons = "\n- ".join(exclusion.reason for exclusion in cohort.exclusions)
-        raise InputError(f"Mend these scans, or give --skip-unreadable:\n- {reasons}")
     if exclude is not None:
         labelled = gather(Path(scans), read_labels(exclude, settings.table), settings, split=False)
         labelled.raise_if_fatal()
@@ -76,7 +73,7 @@ def pretrain(
         cohort = replace(cohort, cases=cases)
     admit(cohort)
     job = plan_job(settings, cohort)
-    with claim(folder, fingerprint("pretrain", job.fingerprint)):
+    with claim(folder, fingerprint("pretrain", job.fingerprint)), using_cache():
         kept = [~_left_out(case) for case in cohort.cases]
         corpus = _corpus(job, cohort.cases, kept)
         with seeded(settings.seed):

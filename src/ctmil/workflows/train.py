@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from ctmil.cohort import read_labels
 from ctmil.config.loading import changed, to_toml
 from ctmil.model import Member
+from ctmil.runtime.cache import using_cache
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken, write_text
 from ctmil.workflows.cross_validation import CrossValidated, cross_validate
 from ctmil.workflows.extras import StudyOptions, TrainOptions, split_extras
@@ -30,7 +31,7 @@ def train(
     admit(cohort)
     study = plan_study(cohort, table.targets, settings, extras)
     job = plan_job(settings, cohort)
-    with claim(folder, fingerprint("train", job.fingerprint)):
+    with claim(folder, fingerprint("train", job.fingerprint)), using_cache():
         trained = cross_validate(job, table.targets)
         trained.model.save(folder / "model")
         write_text(folder / "config.toml", to_toml(job.settings))
