@@ -84,6 +84,14 @@ def test_the_three_ways_to_define_a_task(task, labels, tmp_path):
         np.testing.assert_array_equal(result.scans["label"], labels * 6)
 
 
+@pytest.mark.parametrize("positive", [False, 0, "false"])
+def test_the_positive_value_may_be_falsy(positive, tmp_path):
+    names = write_squares(tmp_path / "scans", [0, 1], slices=2)
+    table = write_table(tmp_path / "t.csv", scan=names, healthy=[True, False])
+    cohort = ctmil.check(tmp_path / "scans", table, positive=positive).cohort
+    assert [case.labels[0] for case in cohort.cases] == [0, 1]
+
+
 def test_a_fixed_test_set_is_scored_by_the_saved_model(phantoms, tmp_path):
     table = pd.read_csv(phantoms.scan_labels)
     table["part"] = np.where(table.groupby("lesion").cumcount() < 3, "test", "development")

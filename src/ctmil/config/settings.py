@@ -39,7 +39,7 @@ class Preprocessing(Section):
         if isinstance(value, str):
             numeric = not any(character.isalpha() or character == "/" for character in value)
             return [value] if numeric else value.split(",")
-        if isinstance(value, list) and value and isinstance(value[0], int | float):
+        if isinstance(value, list | tuple) and value and isinstance(value[0], int | float):
             return [value]
         return value
 

@@ -90,7 +90,8 @@ def fit_overview(head: Detector, means: Tensor, labels: Tensor) -> None:
         truth = (column[known] - column[known].mean()) / column[known].std()
         ridge = _RIDGE_PER_FEATURE * len(scale) * torch.eye(len(scale))
         weight = scale * torch.linalg.solve(rows.T @ rows + ridge, rows.T @ truth)
-        head.overview_weight[output], head.overview_bias[output] = weight, -weight @ centre
+        head.overview_weight[output] = weight.float()
+        head.overview_bias[output] = float(-weight @ centre)
 
 
 def _new_head(lesson: Lesson, cases: Sequence[Case]) -> Head | Detector:

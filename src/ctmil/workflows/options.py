@@ -50,7 +50,11 @@ _KEYS = {
 def changes_from(options: Mapping[str, Any]) -> dict[str, Any]:
     changes = parse_changes(options.get("set") or ())
     for name, value in options.items():
-        if name in ("set", "preset", "config") or value is None or value is False:
+        if name in ("set", "preset", "config") or value is None:
+            continue
+        if name in ("positive", "blank"):
+            value = str(value)
+        elif value is False:
             continue
         if name not in _KEYS:
             raise InputError(f"There is no option {name!r}. {nearest(name, _KEYS)}")
