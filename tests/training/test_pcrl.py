@@ -84,6 +84,17 @@ def test_any_pyramid_will_do(name):
     assert all(0 < loss < 20 for loss in losses.values())
 
 
+@pytest.mark.parametrize("name", ["test_resnet", "lenet"])
+def test_the_decoder_upsamples_joins_and_convolves(name):
+    pcrl = network(name)
+    pyramid = pcrl.ordinary(torch.rand(4, 1, 32, 32)).pyramid
+    *skips, maps = pyramid
+    for block in pcrl.decoder.blocks:
+        maps = functional.interpolate(maps, skips[-1].shape[-1] if skips else 32)
+        maps = block(torch.cat([maps, skips.pop()], dim=1) if skips else maps)
+    torch.testing.assert_close(pcrl.decoder(pyramid), pcrl.decoder.head(maps), atol=1e-3, rtol=0)
+
+
 def test_a_transformer_is_refused():
     with pytest.raises(InputError, match="pyramid"):
         network("vit_tiny_patch16_224")

@@ -57,9 +57,15 @@ class Decoder(nn.Module):
 
     def forward(self, pyramid: Sequence[Tensor]) -> Tensor:
         maps = pyramid[-1]
-        for block, skip in zip(self.blocks, reversed(pyramid[:-1]), strict=False):
-            maps = block(torch.cat([_upsample(maps, skip.shape[-1]), skip], dim=1))
-        image: Tensor = self.head(self.blocks[-1](_upsample(maps, self.side)))
+        for block, skip in zip(self.blocks, [*reversed(pyramid[:-1]), None], strict=True):
+            assert isinstance(block, nn.Sequential) and isinstance(block[0], nn.Conv2d)
+            # The first convolution is applied to its two inputs apart, so they are never joined.
+            own, of_skip = block[0].weight.tensor_split([maps.shape[1]], dim=1)
+            maps = _enlarge(maps, own, self.side if skip is None else skip.shape[-1])
+            if skip is not None:
+                maps = maps + functional.conv2d(skip, of_skip, padding=1)
+            maps = block[1:](maps)
+        image: Tensor = self.head(maps)
         return image.float()
 
 
@@ -137,6 +143,15 @@ def _layer(inputs: int, outputs: int) -> list[nn.Module]:
     return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
 
-def _upsample(maps: Tensor, side: int) -> Tensor:
-    larger: Tensor = functional.interpolate(maps, side)
-    return larger.contiguous(memory_format=torch.channels_last)
+def _enlarge(maps: Tensor, weight: Tensor, side: int) -> Tensor:
+    """Nearest-neighbour upsampling to `side`, then a 3×3 convolution."""
+    if side != 2 * maps.shape[-1]:
+        return functional.conv2d(functional.interpolate(maps, side), weight, padding=1)
+    # Doubling repeats each pixel, so the taps that meet the same one are added first: 4/9 the work.
+    weight = functional.pad(weight, (1, 1, 1, 1)).flip(2, 3)
+    weight = weight[:, :, :-1] + weight[:, :, 1:]
+    weight = weight[..., :-1] + weight[..., 1:]
+    if maps.shape[-1] == 1:
+        spread = maps.flatten(1) @ weight[:, :, 1:3, 1:3].permute(1, 2, 3, 0).flatten(1)
+        return spread.view(len(maps), 2, 2, -1).permute(0, 3, 1, 2)
+    return functional.conv_transpose2d(maps, weight.transpose(0, 1), stride=2, padding=1)
