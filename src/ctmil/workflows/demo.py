@@ -12,7 +12,7 @@ from ctmil.workflows.options import Options, PathLike, settings_from
 from ctmil.workflows.results import Results
 from ctmil.workflows.train import train
 
-_SCANS = 60
+_SCANS = 40
 
 
 def demo(out: PathLike = "ctmil-demo", *, seed: int | None = None, set: Changes = ()) -> Results:
