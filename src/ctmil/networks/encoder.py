@@ -45,7 +45,7 @@ class Encoder(nn.Module):
         take_shortcuts(self.trunk)
         self.requires_grad_(False).to(memory_format=torch.channels_last)
         _, self.features, rows, columns = self._encode(example).shape
-        coarse = self._join(self.pyramid(example)).shape[1]
+        coarse = self._join(self.pyramid(example)).shape[1] if settings.fine_map else self.features
         self.fine_features = (self.features - coarse) // 4
         self.map_shape = (size // self.side,) * 2 if settings.patch_size else (rows, columns)
 

@@ -1,7 +1,6 @@
 """What a member minimises on a batch of bags."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 
 import numpy as np
 import torch
@@ -127,11 +126,9 @@ class DetectorObjective(BagObjective):
     ) -> Tensor:
         logits = self.detector.pool(described)
         loss: Tensor = self.of_slices(logits, of_slices)
+        bags = logits.split(lengths)
         for index in (~of_scans.isnan().all(dim=1)).nonzero()[:, 0].tolist():
-            end = list(accumulate(lengths))[index]
-            loss = loss + self._of_scan(logits[end - lengths[index] : end], of_scans[index]) / len(
-                lengths
-            )
+            loss = loss + self._of_scan(bags[index], of_scans[index]) / len(bags)
         return loss
 
     def _of_scan(self, logits: Tensor, labels: Tensor) -> Tensor:
