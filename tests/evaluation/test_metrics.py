@@ -5,7 +5,6 @@ from sklearn import metrics as sk
 from ctmil.evaluation import (
     Estimate,
     binary_metrics,
-    mean_metrics,
     multiclass_metrics,
     paired_differences,
     within_scan_auroc,
@@ -94,7 +93,7 @@ def test_means_and_differences_over_seeds():
     runs = np.stack([first, np.roll(first, 1)])
     each = [reference(labels, run, run >= 0.5) for run in runs]
     mean = {name: (each[0][name] + each[1][name]) / 2 for name in each[0]}
-    assert values(mean_metrics(labels, runs, runs >= 0.5, patients)) == pytest.approx(mean)
+    assert values(binary_metrics(labels, runs, runs >= 0.5, patients)) == pytest.approx(mean)
     found = paired_differences(labels, runs[:1], runs[:1] >= 0.5, runs, runs >= 0.5, patients)
     assert values(found) == pytest.approx({name: each[0][name] - mean[name] for name in mean})
 

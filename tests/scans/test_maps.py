@@ -94,7 +94,7 @@ def test_an_image_stack_keeps_its_numbers_and_values(tmp_path):
     scan = read_scan(ex.save_images(volume, tmp_path / "scan", start=9))
     write_png_overlays(scan, np.zeros(volume.shape), tmp_path, window=None)
     np.testing.assert_array_equal(np.asarray(Image.open(tmp_path / "10.png"))[..., 1], volume[1])
-    image = nibabel.load(write_nifti_map(scan, volume / 255, tmp_path / "map.nii"))
+    image = nibabel.load(write_nifti_map(scan, volume / 255, tmp_path / "map.nii.gz"))
     assert image.header["sform_code"] == image.header["qform_code"] == 0
     with pytest.raises(InputError, match="not read from DICOM"):
         write_dicom_map(scan, volume / 255, tmp_path, label="x")
@@ -103,7 +103,7 @@ def test_an_image_stack_keeps_its_numbers_and_values(tmp_path):
 @pytest.mark.parametrize("maps", [np.zeros((2, 2, 2)), TRUTH.hu, np.full(TRUTH.hu.shape, np.nan)])
 def test_a_map_of_another_shape_or_range_is_refused(tmp_path, maps):
     with pytest.raises(InputError, match="the map has"):
-        write_nifti_map(Scan(TRUTH.hu, hounsfield=True), maps, tmp_path / "map.nii")
+        write_nifti_map(Scan(TRUTH.hu, hounsfield=True), maps, tmp_path / "map.nii.gz")
 
 
 def test_without_highdicom_the_refusal_says_how_to_install_it(tmp_path, monkeypatch):

@@ -13,10 +13,10 @@ from ctmil.cohort.merging import Merged, merge_rows
 from ctmil.cohort.patients import grouped, name_patients
 from ctmil.cohort.rows import rows_by_scan
 from ctmil.cohort.tasks import apply_task
-from ctmil.cohort.wording import counted, on_lines, quoted
 from ctmil.config.settings import Task
 from ctmil.scans import ScanSummary
 from ctmil.scans.embeddings import describe_shape
+from ctmil.wording import counted, on_lines, quoted
 
 Rows = Mapping[str, Sequence[int]]
 """The table's rows for each scan that has any."""

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ctmil.cohort import words
 from ctmil.cohort.table import TextTable
-from ctmil.cohort.wording import quoted
 from ctmil.config.inputs import Target
 from ctmil.errors import InputError, nearest
+from ctmil.wording import natural_order, quoted
 
 MAX_NAMED_CLASSES = 50
 MAX_NUMBERED_CLASSES = 10
@@ -41,7 +41,7 @@ class LabelColumn:
     @property
     def values(self) -> list[str]:
         """The distinct known values, each in its commonest spelling."""
-        return sorted(self._spellings.values(), key=words.natural_order)
+        return sorted(self._spellings.values(), key=natural_order)
 
     @property
     def could_be_labels(self) -> bool:

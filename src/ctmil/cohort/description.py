@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from ctmil.cohort.cases import Case, Cohort, class_members, output_spans
-from ctmil.cohort.wording import listing
+from ctmil.wording import listing
 
 _NOT_KNOWN = "-"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ctmil.cohort.cases import Exclusion, Problem
-from ctmil.cohort.wording import counted
+from ctmil.wording import counted
 
 _MOST_OF_A_KIND = 20
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from ctmil.cohort import rsna, words
 from ctmil.cohort.classes import LabelColumn
 from ctmil.cohort.table import TextTable, column_key, read_table
-from ctmil.cohort.wording import counted, on_lines, quoted
 from ctmil.config.inputs import Table, Target
 from ctmil.errors import InputError, nearest
+from ctmil.wording import counted, on_lines, quoted
 
 _SCAN = ("scan", "scan_id", "scan_name")
 _SLICE = ("slice",)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from ctmil.cohort import names, words
 from ctmil.cohort.cases import class_members, output_spans
 from ctmil.cohort.labels import Labels
-from ctmil.cohort.wording import listing, on_lines
 from ctmil.config.inputs import Target
 from ctmil.scans import ScanSummary
+from ctmil.wording import listing, on_lines
 
 Values = NDArray[np.float32]
 _WHOLE_SCAN, _LACKING = -1, -2

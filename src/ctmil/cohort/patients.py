@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from ctmil.cohort import words
 from ctmil.cohort.findings import Findings
-from ctmil.cohort.wording import quoted
 from ctmil.scans import ScanSummary
+from ctmil.wording import natural_order, quoted
 
 _MANY_SCANS = 10
 
@@ -28,7 +28,7 @@ def name_patients(
         groups.join(same)
     for same in grouped({scan: summary.input_hash for scan, summary in scans.items()}):
         groups.join(same)
-    used = sorted(used, key=words.natural_order)
+    used = sorted(used, key=natural_order)
     unnamed, overruled = set(used) - set(stated), []
     for same in _by_header(scans, bool(unnamed), findings):
         named = {groups.root(scan) for scan in same if scan in stated}
@@ -45,7 +45,7 @@ def name_patients(
     taken = {words.folded(name) for name in stated.values()}
     for same in grouped({scan: groups.root(scan) for scan in used}):
         if in_table := [stated[scan] for scan in same if scan in stated]:
-            name = min(in_table, key=words.natural_order)
+            name = min(in_table, key=natural_order)
         else:
             name = same[0]
             while words.folded(name) in taken:

@@ -7,7 +7,7 @@ from ctmil.cohort import names
 from ctmil.cohort.cases import Surveyed
 from ctmil.cohort.findings import Findings
 from ctmil.cohort.labels import Labels
-from ctmil.cohort.wording import counted, listing, on_lines, quoted
+from ctmil.wording import counted, listing, on_lines, quoted
 
 
 def rows_by_scan(

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ctmil.cohort.names import match_names
-from ctmil.cohort.wording import counted, quoted
 from ctmil.errors import InputError
 from ctmil.scans import ScanSource, find_scans
 from ctmil.scans.embeddings import Inputs, find_embeddings
+from ctmil.wording import counted, quoted
 
 
 def find_sources(given: Inputs, with_scans: Path | str | None = None) -> list[ScanSource]:

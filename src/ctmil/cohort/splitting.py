@@ -11,8 +11,8 @@ from ctmil.cohort import words
 from ctmil.cohort.cases import Case, class_members, output_spans
 from ctmil.cohort.findings import Findings
 from ctmil.cohort.folds import stratified_folds
-from ctmil.cohort.wording import counted, listing, quoted
 from ctmil.config.inputs import Target
+from ctmil.wording import counted, listing, natural_order, quoted
 
 Split = tuple[list[Case], dict[int, str]]
 """The cases with their folds, and the name of each fold."""
@@ -46,7 +46,7 @@ def table_folds(
         names = {number: str(number) for number in sorted(numbers.values())}
     else:
         by_word = {words.word(cell): cell for cell in reversed(spellings)}
-        names = dict(enumerate(sorted(by_word.values(), key=words.natural_order)))
+        names = dict(enumerate(sorted(by_word.values(), key=natural_order)))
         fold_of = {words.word(name): fold for fold, name in names.items()}
         numbers = {cell: fold_of[words.word(cell)] for cell in spellings}
 

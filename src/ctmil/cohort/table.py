@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ctmil.cohort import files
 from ctmil.cohort.files import Record
-from ctmil.cohort.wording import quoted
 from ctmil.errors import InputError, nearest
+from ctmil.wording import quoted
 
 _HEAD_RECORDS = 60
 _HEAD_CHARACTERS = 2**20

@@ -62,8 +62,3 @@ def background(classes: Sequence[str]) -> int | None:
         if word(name) in _BACKGROUND or re.match(r"(no|non|not|without)[ _-]", word(name))
     ]
     return found[0] if len(found) == 1 else None
-
-
-def natural_order(name: str) -> tuple[str, str]:
-    """A sort key under which 2 comes before 10."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold()), name

@@ -102,10 +102,6 @@ class Network(Section):
     neutral_start: bool = False
     """Start from even attention and zero logits."""
 
-    @property
-    def has_spotter(self) -> bool:
-        return self.spotter and self.pooling == "detector"
-
 
 class Training(Section):
     """Adam on bags."""

@@ -7,8 +7,8 @@ from ctmil.evaluation.calibration import (
     fit_multiclass_calibration,
 )
 from ctmil.evaluation.metrics import (
+    auroc,
     binary_metrics,
-    mean_metrics,
     multiclass_metrics,
     paired_differences,
     within_scan_auroc,
@@ -16,11 +16,11 @@ from ctmil.evaluation.metrics import (
 
 __all__ = [
     "Estimate",
+    "auroc",
     "binary_metrics",
     "choose_threshold",
     "fit_calibration",
     "fit_multiclass_calibration",
-    "mean_metrics",
     "multiclass_metrics",
     "paired_differences",
     "within_scan_auroc",

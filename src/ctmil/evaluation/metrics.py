@@ -31,22 +31,10 @@ def binary_metrics(
     draws: int = 1000,
 ) -> dict[str, Estimate]:
     """`auroc`, `average_precision`, `accuracy`, `balanced_accuracy`, `sensitivity`,
-    `specificity`, `precision`, `f1` and `brier`. Every argument is [row]."""
-    return mean_metrics(labels, probabilities, predicted, patients, seed=seed, draws=draws)
+    `specificity`, `precision`, `f1` and `brier`. Every argument is [row].
 
-
-def mean_metrics(
-    labels: ArrayLike,
-    probabilities: ArrayLike,
-    predicted: ArrayLike,
-    patients: ArrayLike,
-    *,
-    seed: int = 0,
-    draws: int = 1000,
-) -> dict[str, Estimate]:
-    """The mean of `binary_metrics` over runs: `probabilities` and `predicted` are [seed, row].
-
-    The interval covers the choice of patients, not the choice of seeds.
+    `probabilities` and `predicted` may be [seed, row], for the mean over runs. The interval then
+    covers the choice of patients, not the choice of seeds.
     """
     rows = _Labelled(labels, patients)
     return rows.estimate(_mean_over_runs(rows, probabilities, predicted), seed, draws)
@@ -63,7 +51,7 @@ def paired_differences(
     seed: int = 0,
     draws: int = 1000,
 ) -> dict[str, Estimate]:
-    """`mean_metrics` of a minus that of b, with both scored on the same patients in each draw."""
+    """`binary_metrics` of a minus that of b, with both scored on the same patients in each draw."""
     rows = _Labelled(labels, patients)
     a = _mean_over_runs(rows, a_probabilities, a_predicted)
     b = _mean_over_runs(rows, b_probabilities, b_predicted)
@@ -112,11 +100,13 @@ def multiclass_metrics(
     return rows.estimate(statistic, seed, draws)
 
 
-def auroc(labels: ArrayLike, scores: ArrayLike, patients: ArrayLike, *, seed: int = 0) -> Estimate:
+def auroc(
+    labels: ArrayLike, scores: ArrayLike, patients: ArrayLike, *, seed: int = 0, draws: int = 1000
+) -> Estimate:
     """For scores that only rank. Every argument is [row]."""
     rows = _Labelled(labels, patients)
     ranking = Ranking(rows.positive, rows.select(scores)[0], rows.patients)
-    return rows.estimate(ranking.figures, seed, 1000)["auroc"]
+    return rows.estimate(ranking.figures, seed, draws)["auroc"]
 
 
 def share(values: ArrayLike, patients: ArrayLike, *, seed: int = 0) -> Estimate:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ctmil.cohort import words
 from ctmil.evaluation.probes import as_numbers, names_a_source
+from ctmil.wording import natural_order
 
 _BLANK, _OTHERS = "(blank)", "(others)"
 _FEW_LEVELS = 6
@@ -40,7 +41,7 @@ def divide(column: str, cells: Sequence[str]) -> dict[str, list[int]]:
         return {name: members.tolist() for name, members in groups.items() if len(members)}
     common = [value for value, _ in Counter(values).most_common(_MOST_LEVELS)]
     found: dict[str, list[int]] = {
-        name: [] for name in [*sorted(common, key=words.natural_order), _OTHERS]
+        name: [] for name in [*sorted(common, key=natural_order), _OTHERS]
     }
     for index, value in enumerate(values):
         found[value if value in found else _OTHERS].append(index)

@@ -1,7 +1,7 @@
 """Networks with their preprocessing and calibration."""
 
 from ctmil.model.description import Calibration, Description, Fold, smooth
-from ctmil.model.member import Member, Opinion, encode, scan_logits
+from ctmil.model.member import Member, Opinion, encode, scan_logits, spot
 from ctmil.model.model import Model, load
 from ctmil.model.prediction import Prediction
 
@@ -17,4 +17,5 @@ __all__ = [
     "load",
     "scan_logits",
     "smooth",
+    "spot",
 ]

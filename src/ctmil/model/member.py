@@ -11,7 +11,7 @@ from ctmil.networks import Detector, Encoder, Head
 from ctmil.networks.chunks import FEATURE_CHUNK_SLICES, in_chunks
 from ctmil.networks.head import Scores
 from ctmil.networks.lstm import spread_windows
-from ctmil.networks.spotter import Spotter, with_neighbours
+from ctmil.networks.spotter import Spotter, scale_for_spotter, with_neighbours
 from ctmil.runtime.device import Runtime
 
 TOP_SLICES = 3
@@ -39,6 +39,11 @@ class Member:
     head: Head | Detector
 
     @property
+    def spotter(self) -> Spotter:
+        assert isinstance(self.head, Detector) and self.head.spotter
+        return self.head.spotter
+
+    @property
     def maps_by_gradient(self) -> bool:
         """Whether its heat is Grad-CAM, which an exported graph cannot hold."""
         return isinstance(self.head, Head) and self.head.whole_slices
@@ -48,12 +53,12 @@ class Member:
         maps: Tensor,
         slice_labelled: Sequence[bool],
         runtime: Runtime,
-        images: Tensor | None = None,
+        spots: Tensor | None = None,
     ) -> Opinion:
-        """`maps` is this member's `encode` of one scan's `images`, which only a spotter needs."""
+        """`maps` and `spots` are this member's `encode` and `spot` of one scan."""
         maps = maps.to(runtime.device).detach()
         if isinstance(self.head, Detector):
-            parts = _detect(self.head, maps, images, runtime)
+            parts = _detect(self.head, maps, spots, runtime)
         else:
             parts = _attend(self.head, maps, slice_labelled, runtime)
         return Opinion(*(part.detach().cpu() for part in parts))
@@ -61,12 +66,9 @@ class Member:
 
 @torch.no_grad()
 def _detect(
-    head: Detector, maps: Tensor, images: Tensor | None, runtime: Runtime
+    head: Detector, maps: Tensor, spots: Tensor | None, runtime: Runtime
 ) -> tuple[Tensor, ...]:
-    spots = None
-    if head.spotter:
-        assert images is not None
-        spots = spot(head.spotter, images, runtime)
+    assert (spots is None) == (head.spotter is None)
     with runtime.autocast():
         described = _by_slice(head.describe, maps, FEATURE_CHUNK_SLICES)
     cells = head.cells(described, spots)
@@ -111,12 +113,17 @@ def _by_slice(function: Callable[[Tensor], Tensor], slices: Tensor, chunk_slices
     return in_chunks(function, slices, chunk_slices)
 
 
-def spot(spotter: Spotter, images: Tensor, runtime: Runtime) -> Tensor:
-    """The spotter's logits for one whole scan."""
+def spot(members: Sequence[Member], images: Tensor, runtime: Runtime) -> Tensor:
+    """[member, slice, 2, row, column]: the logits of these members' spotters for one whole scan."""
+    spotters = [member.spotter for member in members]
+
+    def read(chunk: Tensor) -> Tensor:
+        scaled = scale_for_spotter(chunk.to(runtime.device)).to(runtime.dtype)
+        return torch.stack([spotter.read(scaled) for spotter in spotters], dim=1)
+
     with torch.no_grad(), runtime.autocast():
-        return _by_slice(
-            spotter, with_neighbours(images), 2 * runtime.chunk_slices(images.shape[-1])
-        )
+        chunk_slices = 2 * runtime.chunk_slices(images.shape[-1])
+        return _by_slice(read, with_neighbours(images), chunk_slices).transpose(0, 1)
 
 
 def encode(encoder: Encoder, images: Tensor, runtime: Runtime) -> Tensor:

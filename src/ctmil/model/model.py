@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import torch
@@ -16,7 +17,7 @@ from ctmil.model import storage
 from ctmil.model.cells import even_placement
 from ctmil.model.consensus import Consensus, combine
 from ctmil.model.description import Description
-from ctmil.model.member import Member, Opinion, encode
+from ctmil.model.member import Member, encode, spot
 from ctmil.model.prediction import Finding, Prediction
 from ctmil.networks import Encoder
 from ctmil.preprocessing.placement import Placement
@@ -84,16 +85,14 @@ class Model:
 
     def consult(self, maps_from: Callable[[Encoder], Tensor], images: Tensor | None) -> Consensus:
         """Export traces this, so all that it reaches must take a symbolic number of slices."""
-        encoder, maps = None, torch.empty(0)
-        opinions: list[list[Opinion]] = []
-        for members in self.members:
-            opinions.append([])
-            for member in members:
-                if member.encoder is not encoder:
-                    encoder, maps = member.encoder, maps_from(member.encoder)
-                opinions[-1].append(
-                    member.examine(maps, self.description.slice_labelled, self.runtime, images)
-                )
+        everyone, spots = [member for fold in self.members for member in fold], {}
+        if images is not None and self.description.network.spotter:
+            spots = dict(zip(everyone, spot(everyone, images, self.runtime).unbind(), strict=True))
+        labelled, found = self.description.slice_labelled, {}
+        for encoder, members in groupby(everyone, lambda member: member.encoder):
+            maps = maps_from(encoder)
+            found |= {m: m.examine(maps, labelled, self.runtime, spots.get(m)) for m in members}
+        opinions = [[found[member] for member in fold] for fold in self.members]
         return combine(self.description, opinions)
 
     def save(self, folder: Path | str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 from pydantic import ValidationError
-from torch import nn
+from torch import Tensor, nn
 
 from ctmil.config.loading import explain
 from ctmil.config.settings import OWN_PREFIX
@@ -54,7 +54,8 @@ def read_model(
         ]
     bundle = _bundle(description, members)
     try:
-        bundle.load_state_dict(read_tensors(folder / _WEIGHTS).tensors)
+        weights = read_tensors(folder / _WEIGHTS).tensors
+        bundle.load_state_dict(_from_format_1(weights) if description.format == 1 else weights)
     except (DamagedFileError, RuntimeError) as error:
         if own is not None and isinstance(error, RuntimeError):
             cause = str(error).strip().rpartition("\n")[2].strip()[:200]
@@ -70,6 +71,15 @@ def read_model(
         raise _other_module(run, description, "with the saved weights it gives other features")
     bundle.requires_grad_(False).to(device)
     return description, members
+
+
+def _from_format_1(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Its overview weighs the means alone, so the deviations get weights of zero."""
+    return weights | {
+        name: torch.cat([weight, torch.zeros_like(weight)], dim=1)
+        for name, weight in weights.items()
+        if name.endswith(".overview_weight")
+    }
 
 
 def _blank_encoder(run: Path, description: Description, own: nn.Module | None) -> Encoder:

@@ -53,7 +53,6 @@ class Detector(nn.Module):
         nn.init.zeros_(self.readout.bias)
         self.priors = nn.Parameter(torch.zeros(3, outputs))
         self.spotter = spotter
-        self.register_load_state_dict_pre_hook(_widen_overview)  # type: ignore[no-untyped-call]
 
     def forward(self, maps: Tensor, spots: Tensor | None = None) -> Tensor:
         """[slice, output]. `spots` are the spotter's logits."""
@@ -106,13 +105,6 @@ class Detector(nn.Module):
         hidden = hidden + self.surround(hidden.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).relu()
         logits: Tensor = self.readout(hidden)
         return logits.float()
-
-
-def _widen_overview(head: Detector, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """Format 1 weighs the means alone."""
-    if (weight := state.get(f"{prefix}overview_weight")) is not None:
-        missing = head.overview_weight.shape[1] - weight.shape[-1]
-        state[f"{prefix}overview_weight"] = functional.pad(weight, (0, max(missing, 0)))
 
 
 def make_head(encoder: Encoder, outputs: int, settings: Network) -> Head | Detector:

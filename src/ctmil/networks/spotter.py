@@ -29,10 +29,11 @@ class Spotter(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
-        images = images.to(self.readout.weight.device, torch.float32)
-        beside = (images[:, -2:-1] + images[:, -1:]) * 2
-        scaled = torch.cat([images[:, :-2] * (4 / 255), beside], dim=1) - 1.6
-        hidden = self.stem(scaled.contiguous(memory_format=torch.channels_last))
+        return self.read(scale_for_spotter(images.to(self.readout.weight.device)))
+
+    def read(self, scaled: Tensor) -> Tensor:
+        """From `scale_for_spotter`, which several spotters can share."""
+        hidden = self.stem(scaled)
         hidden = hidden + self.near(hidden)
         hidden = hidden + functional.interpolate(self.far(hidden), hidden.shape[2:])
         logits: Tensor = self.readout(self.join(hidden))
@@ -58,6 +59,13 @@ def with_neighbours(images: Tensor) -> Tensor:
     white = (images[:, :1] > _WHITE).to(images.dtype)
     padded = torch.cat([white[:1], white, white[-1:]])
     return torch.cat([images, padded[:-2], padded[2:]], dim=1)
+
+
+def scale_for_spotter(images: Tensor) -> Tensor:
+    images = images.float()
+    beside = (images[:, -2:-1] + images[:, -1:]) * 2
+    scaled = torch.cat([images[:, :-2] * (4 / 255), beside], dim=1) - 1.6
+    return scaled.contiguous(memory_format=torch.channels_last)
 
 
 def _layer(side: int = 3, stride: int = 1, inputs: int = _WIDTH) -> nn.Sequential:

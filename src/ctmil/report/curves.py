@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from ctmil.report.figures import roc_points
 from ctmil.runtime.files import atomic
 
 
@@ -24,13 +25,11 @@ def write_roc_overlay(
     path: Path, title: str, runs: Mapping[str, tuple[NDArray[np.float64], NDArray[np.float64]]]
 ) -> None:
     """Each run is its labels [row] and probabilities [seed, row]. Seeds are averaged vertically."""
-    from sklearn.metrics import roc_curve
-
     figure = Figure((8, 5), layout="constrained")
     axes = figure.subplots()
     false_rates = np.linspace(0, 1, 401)
     for index, (name, (labels, seeds)) in enumerate(runs.items()):
-        curves = [np.interp(false_rates, *roc_curve(labels, scores)[:2]) for scores in seeds]
+        curves = [np.interp(false_rates, *roc_points(labels, scores)[:2]) for scores in seeds]
         colour = colormaps["tab10"](index % 10)
         style = "-" if index < 10 else "--"
         axes.plot([0, *false_rates], [0, *np.mean(curves, axis=0)], style, c=colour, label=name)

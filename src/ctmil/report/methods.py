@@ -3,7 +3,6 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from ctmil.cohort.wording import counted
 from ctmil.config.settings import OWN_PREFIX, Settings
 from ctmil.evaluation.probes import OUTSIDE
 from ctmil.model import Description
@@ -11,6 +10,7 @@ from ctmil.model.cells import WHOLE_SLICE
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.report.verdict import Json
 from ctmil.scans.embeddings import describe_shape
+from ctmil.wording import counted
 
 _POOLINGS = {
     "attention": "gated attention (Ilse et al., 2018)",

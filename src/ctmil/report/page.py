@@ -12,11 +12,11 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import colormaps
 
-from ctmil.cohort.wording import counted
 from ctmil.config.inputs import Target
 from ctmil.report.figures import draw_charts
 from ctmil.report.verdict import RULES, Json, audit_lines, headlines
 from ctmil.runtime.files import write_bytes, write_text
+from ctmil.wording import counted
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ctmil.scans import names
 from ctmil.scans.scan import Acquisition
 from ctmil.scans.source import ScanSource, existing
 from ctmil.scans.summary import Embedded, ScanSummary
+from ctmil.wording import natural_order
 
 Inputs = Path | str | Mapping[Any, ArrayLike]
 """A path to scans or to embeddings, or else embeddings by the name of their scan."""
@@ -122,7 +123,7 @@ def _distinct(sources: list[ScanSource]) -> list[ScanSource]:
     name, count = Counter(source.name for source in sources).most_common(1)[0]
     if count > 1:
         raise InputError(f"{count} of the embeddings are named {name!r}. Keep one.")
-    return sorted(sources, key=lambda source: names.natural_key(source.name))
+    return sorted(sources, key=lambda source: natural_order(source.name))
 
 
 @contextmanager

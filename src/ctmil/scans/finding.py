@@ -9,6 +9,7 @@ from ctmil.scans import names
 from ctmil.scans.grouping import groups_under
 from ctmil.scans.loose import Group
 from ctmil.scans.source import ScanSource, existing
+from ctmil.wording import natural_order
 
 
 def find_scans(path: Path | str) -> list[ScanSource]:
@@ -36,7 +37,7 @@ def find_scans(path: Path | str) -> list[ScanSource]:
     }
     sources = [_source(g, g.parts[:-1] in prefixed or g.in_patient_folder) for g in groups]
     sources = _without_misleading_aliases(_made_unique(sources))
-    return sorted(sources, key=lambda source: names.natural_key(source.name))
+    return sorted(sources, key=lambda source: natural_order(source.name))
 
 
 def _without_misleading_aliases(sources: list[ScanSource]) -> list[ScanSource]:

@@ -13,10 +13,10 @@ from PIL import Image, ImageSequence
 from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
 from ctmil.scans.limits import check_size, refusing
-from ctmil.scans.names import listing
 from ctmil.scans.numbering import WINDOW_FOLDERS, Stack, stacks_in, without_masks
 from ctmil.scans.scan import NO_AIR_HU, Notes, Scan, as_hounsfield
 from ctmil.scans.threads import map_indices
+from ctmil.wording import listing
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 _DAMAGED = "the image is truncated or damaged"
@@ -38,7 +38,9 @@ def read_images(
     images = [image for file in pages for image in file]
     numbers = stack.numbers if len(images) == len(pages) else tuple(range(len(images)))
     if len(images) == len(pages) and (masks := _masks_among(images)):
-        notes.warn(f"Left out {listing(stack.files[i] for i in masks)}: two-valued, like a mask.")
+        notes.warn(
+            f"Left out {listing((stack.files[i] for i in masks), 4)}: two-valued, like a mask."
+        )
         images = [image for i, image in enumerate(images) if i not in masks]
         numbers = tuple(number for i, number in enumerate(numbers) if i not in masks)
     steps = np.diff(numbers)
@@ -68,14 +70,17 @@ def _choose_stack(path: Path, files: Sequence[Path], wanted: str | None, notes: 
         choice = next((label for label in preferred if known and folded.count(label) == 1), None)
         if choice is None:
             raise InputError(
-                f"{path}: holds {len(stacks)} sets of images ({listing(labels)}), not one numbered "
-                "stack. Number the slices, give each scan its own folder, or choose with --series."
+                f"{path}: holds {len(stacks)} sets of images ({listing(labels, 4)}), not one "
+                "numbered stack. Number the slices, give each scan its own folder, or choose with "
+                "--series."
             )
         stacks = [stacks[folded.index(choice)]]
-        notes.tell(f"Read {choice} out of {listing(labels)}. Choose another with --series.")
+        notes.tell(f"Read {choice} out of {listing(labels, 4)}. Choose another with --series.")
     chosen = set(stacks[0].files)
     if others := [file for file in files if file not in chosen]:
-        notes.tell(f"Left out {listing(others)}: masks or other images, not slices of the stack.")
+        notes.tell(
+            f"Left out {listing(others, 4)}: masks or other images, not slices of the stack."
+        )
     return stacks[0]
 
 

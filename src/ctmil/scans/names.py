@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from ctmil.errors import InputError
+from ctmil.wording import natural_order
 
 Kind = Literal["dicom", "nifti", "image", "other"]
 
@@ -98,25 +99,13 @@ def is_packed_scan(path: Path) -> bool:
     return path.name.lower().endswith(_PACKED)
 
 
-def natural_key(name: str) -> tuple[list[int | str], str]:
-    """Sorts 2 before 10."""
-    parts = _DIGITS.split(name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
-
-
-def listing(paths: Iterable[Path | str], limit: int = 4) -> str:
-    names = [path.name if isinstance(path, Path) else path for path in paths]
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
-
-
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     """The visible files and the sub-folders, in natural order, without links that lead back up."""
     try:
         with os.scandir(folder) as found:
             entries = [e for e in found if not e.name.startswith(".") and e.name not in _SYSTEM]
         files, folders = [], []
-        for entry in sorted(entries, key=lambda entry: natural_key(entry.name)):
+        for entry in sorted(entries, key=lambda entry: natural_order(entry.name)):
             path = folder / entry.name
             if not entry.is_dir():
                 # A dangling link stays, to be reported; a pipe would block whoever opens it.

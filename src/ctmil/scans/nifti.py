@@ -1,6 +1,5 @@
 """NIfTI volumes."""
 
-import gzip
 import math
 from contextlib import nullcontext, suppress
 from io import BufferedIOBase
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from isal import igzip
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 from nibabel.spatialimages import HeaderDataError
@@ -28,7 +28,7 @@ def read_nifti(name: str, path: Path, reading: Reading, notes: Notes) -> Scan:
     zipped = path.name.lower().endswith(".gz")
     with (
         refusing(path, "the NIfTI file is truncated or damaged"),
-        gzip.open(path) if zipped else path.open("rb") as stream,
+        igzip.open(path) if zipped else path.open("rb") as stream,
     ):
         header = _header(path, stream)
         shape = _shape(path, header)

@@ -13,6 +13,7 @@ from ctmil.scans import names
 from ctmil.scans.limits import refusing
 from ctmil.scans.numbering import without_masks
 from ctmil.scans.scan import Notes, Scan
+from ctmil.wording import listing
 
 
 class ScanWarning(UserWarning):
@@ -60,7 +61,7 @@ class ScanSource:
             volume, *more = volumes
             if more:
                 raise InputError(
-                    f"{self.path}: holds several volumes ({names.listing([volume, *more])}). "
+                    f"{self.path}: holds several volumes ({listing([volume, *more], 4)}). "
                     "Give the path of one."
                 )
             others = [file for file in files["nifti"] if file != volume]
@@ -76,7 +77,7 @@ class ScanSource:
     def _nothing_to_read(self, strays: list[Path]) -> InputError:
         if self.path.is_dir():
             names.contents(self.path)  # raises the better message if the folder cannot be listed
-        held = f"only {names.listing(strays)}" if strays else "it is empty"
+        held = f"only {listing(strays, 4)}" if strays else "it is empty"
         return InputError(
             f"{self.path}: no DICOM, NIfTI, PNG, JPEG, TIFF or BMP files ({held}). "
             "Unpack any archive, or convert the scan to one of these formats."
@@ -85,7 +86,7 @@ class ScanSource:
 
 def _note_left_out(notes: Notes, files: list[Path], read: str) -> None:
     if files:
-        notes.tell(f"Read {read}; left out {names.listing(files)}.")
+        notes.tell(f"Read {read}; left out {listing(files, 4)}.")
 
 
 def existing(path: Path | str) -> Path:

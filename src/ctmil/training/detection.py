@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ctmil.model import Member, smooth
-from ctmil.model.member import TOP_SLICES, spot
+from ctmil.model.member import TOP_SLICES
 from ctmil.networks import Detector
 from ctmil.training.bags import Bag, Bags, clean_rows
 from ctmil.training.lesson import Lesson
@@ -30,14 +30,11 @@ class DetectorObjective(BagObjective):
         self.detector = member.head
         rows = clean_rows({c: lesson.lesions[c].slices for c in bags.cases if c in lesson.lesions})
         self.planted = [(lesson.lesions[case], row) for case, row in rows]
-        self.spots = {}
-        if spotter := self.detector.spotter:
-            self.spots = {
-                case: spot(spotter, lesson.images[case].read(), lesson.runtime).to(
-                    "cpu", lesson.runtime.dtype
-                )
-                for case in [*bags.cases, *validation.cases]
-            }
+        self.spots = {
+            case: spots.to("cpu", lesson.runtime.dtype)
+            for case in [*bags.cases, *validation.cases]
+            if (spots := lesson.spots(case, member)) is not None
+        }
 
     def losses(self, batch: Sequence[Bag]) -> dict[str, Tensor]:
         losses = super().losses(batch)

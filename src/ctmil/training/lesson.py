@@ -10,7 +10,7 @@ from torch import Tensor
 from ctmil.cohort import Case
 from ctmil.config.inputs import Target
 from ctmil.config.settings import Settings
-from ctmil.model import encode
+from ctmil.model import Member, encode, spot
 from ctmil.networks import Encoder
 from ctmil.preprocessing.planting import on_cells
 from ctmil.runtime.device import Runtime
@@ -58,6 +58,9 @@ class Lesson:
         values = self.inputs[case].read()
         return values if self.settings.trunk.frozen else encode(encoder, values, self.runtime)
 
+    def spots(self, case: Case, member: Member) -> Tensor | None:
+        return spot([member], self.images[case].read(), self.runtime)[0] if self.images else None
+
     def bags(self, cases: Sequence[Case]) -> Bags:
         return make_bags(cases, self.targets, self.slice_labelled, self.settings.network.lstm)
 
@@ -97,7 +100,7 @@ def prepare_lesson(
         features,
         mirrored,
         lesions,
-        store.images(cases) if settings.network.has_spotter else {},
+        store.images(cases) if settings.network.spotter else {},
     )
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from ctmil.errors import InputError
 from ctmil.scans.dicom.header import Frame, frames_of, read_header
 from ctmil.scans.limits import EXPORT_AGAIN
-from ctmil.scans.names import has_dicom_suffix, listing, patterns_of
+from ctmil.scans.names import has_dicom_suffix, patterns_of
+from ctmil.wording import listing
 
 NOT_DICOM = "not DICOM"
 
@@ -34,7 +35,7 @@ class Inventory:
         return bool(self.frames or self.damaged or self.left_out.keys() - {NOT_DICOM})
 
     def reasons(self) -> list[str]:
-        return [f"{listing(paths)}: {reason}" for reason, paths in self.left_out.items()]
+        return [f"{listing(paths, 4)}: {reason}" for reason, paths in self.left_out.items()]
 
 
 def take_inventory(files: Sequence[Path]) -> Inventory:

@@ -16,9 +16,9 @@ from ctmil.scans.dicom.series import Volume, choose, volumes_in
 from ctmil.scans.dicom.stacking import check_one_grid, in_order, place
 from ctmil.scans.geometry import Layout
 from ctmil.scans.limits import EXPORT_AGAIN, check_size
-from ctmil.scans.names import listing
 from ctmil.scans.scan import NO_AIR_HU, Acquisition, Notes, Scan
 from ctmil.scans.threads import map_indices
+from ctmil.wording import listing
 
 
 def read_dicom(name: str, path: Path, found: Inventory, series: str | None, notes: Notes) -> Scan:
@@ -59,8 +59,8 @@ def _choose_volume(path: Path, found: Inventory, series: str | None, notes: Note
     patients = {frame.header.patient: frame.path for frame in found.frames}
     if len(patients) > 1:
         raise InputError(
-            f"{path}: holds files of {len(patients)} patients ({listing(patients.values())}), so "
-            "it is not one scan. Give the folder of one patient's scan."
+            f"{path}: holds files of {len(patients)} patients ({listing(patients.values(), 4)}), "
+            "so it is not one scan. Give the folder of one patient's scan."
         )
     volumes = volumes_in(found.frames)
     chosen = choose(path, volumes, series)

@@ -12,7 +12,7 @@ import numpy as np
 from ctmil.errors import InputError
 from ctmil.scans.dicom.header import Frame
 from ctmil.scans.geometry import Floats
-from ctmil.scans.names import listing
+from ctmil.wording import listing
 
 SAME_POSITION_MM = 0.01
 
@@ -121,7 +121,7 @@ def choose(path: Path, volumes: list[Volume], wanted: str | None) -> Volume:
     studies = Counter(volume.frames[0].header.study for volume in options)
     if len(studies) > 1:
         raise InputError(
-            f"{path}: holds {len(studies)} studies ({listing(map(str, options))}). Give each "
+            f"{path}: holds {len(studies)} studies ({listing(map(str, options), 4)}). Give each "
             "study its own folder, or choose a series with --series."
         )
     axial = [volume for volume in options if volume.frames[0].plane == "axial"]

@@ -16,6 +16,8 @@ def checked(scan: Scan, maps: ArrayLike) -> NDArray[np.float32]:
             f"{scan.name}: the map has shape {values.shape} and the scan {scan.pixels.shape}. "
             "Resample the map to the scan's grid."
         )
-    if not -_ROUNDING <= values.min() <= values.max() <= 1 + _ROUNDING:
+    low, high = values.min(), values.max()
+    if not -_ROUNDING <= low <= high <= 1 + _ROUNDING:
         raise InputError(f"{scan.name}: the map has values outside 0 to 1. Scale it to that range.")
-    return values.clip(0, 1)
+    # A long scan's map takes gigabytes, so it is not copied without need.
+    return values if low >= 0 and high <= 1 else values.clip(0, 1)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from isal import igzip
 from numpy.typing import ArrayLike, NDArray
 
 from ctmil.scans.geometry import RAS_TO_LPS, Floats, Geometry
@@ -14,7 +15,7 @@ _MAX_UPSAMPLING = 8
 
 
 def write_nifti_map(scan: Scan, maps: ArrayLike, path: Path | str) -> Path:
-    """Writes a volume that lies on the scan in patient coordinates.
+    """Writes a `.nii.gz` volume that lies on the scan in patient coordinates.
 
     A NIfTI scan gets its own voxel order and affine back. NIfTI cannot hold uneven gaps, so such
     slices are repeated on a finer, even grid. Without geometry, the orientation is marked unknown.
@@ -28,7 +29,7 @@ def write_nifti_map(scan: Scan, maps: ArrayLike, path: Path | str) -> Path:
         volume, to_lps = geometry.layout.to_stored(values), geometry.nifti_affine
     else:
         chosen, step = _even_slices(geometry, scan.acquisition.thickness_mm or 1.0)
-        volume = values[chosen].T
+        volume = (values if np.array_equal(chosen, range(len(values))) else values[chosen]).T
         columns = [geometry.column_step_mm, geometry.row_step_mm, step, geometry.origins_mm[0]]
         to_lps = np.column_stack(columns)
     affine = RAS_TO_LPS @ np.vstack([to_lps, [0, 0, 0, 1]])
@@ -40,7 +41,8 @@ def write_nifti_map(scan: Scan, maps: ArrayLike, path: Path | str) -> Path:
     if geometry is not None and np.allclose(axes.T @ axes, np.eye(3), atol=1e-4):
         image.set_qform(affine, "scanner")
     path.parent.mkdir(parents=True, exist_ok=True)
-    image.to_filename(path)
+    with igzip.open(path, "wb", compresslevel=1) as stream:
+        image.to_stream(stream)
     return path
 
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from ctmil.cohort import Case, output_spans
 from ctmil.config.inputs import Target
 from ctmil.evaluation import (
+    auroc,
     choose_threshold,
     fit_calibration,
     fit_multiclass_calibration,
-    within_scan_auroc,
 )
 from ctmil.model import Calibration, Description, Fold, Opinion
 from ctmil.model.description import Blend
@@ -71,7 +71,7 @@ def _scan_blend(opinions: Sequence[Opinion], labels: NDArray[np.float32]) -> Ble
 
 
 def _auroc(scores: NDArray[np.float32], labels: NDArray[np.float32]) -> float:
-    return within_scan_auroc(labels, scores, np.zeros(len(labels)), draws=1).value or 0.0
+    return auroc(labels, scores, np.zeros(len(labels)), draws=0).value or 0.0
 
 
 def _calibrate(

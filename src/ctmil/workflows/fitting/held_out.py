@@ -31,7 +31,7 @@ def predict_held_out(
             values = found[case].read()
             return values if frozen else encode(encoder, values, model.runtime)
 
-        images = store.image(case).read() if job.settings.network.has_spotter else None
+        images = store.image(case).read() if job.settings.network.spotter else None
         return by_fold[case.fold or 0].predict_encoded(maps, images, found[case].placement)
 
     cases = [case for case in job.cohort.cases if case in found]

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from torch import nn
 
 from ctmil.cohort import Cohort
-from ctmil.cohort.wording import counted
 from ctmil.config.loading import changed
 from ctmil.config.settings import EMBEDDINGS, Settings
 from ctmil.model.pretrained import Start
@@ -20,6 +19,7 @@ from ctmil.runtime.tensors import digest
 from ctmil.runtime.workers import side_by_side
 from ctmil.scans.embeddings import describe_shape
 from ctmil.training.store import Store
+from ctmil.wording import counted
 from ctmil.workflows.fitting.starting import choose_start
 from ctmil.workflows.intake.survey import cohort_fingerprint, recipe_for
 
@@ -84,19 +84,18 @@ def _open_choices(settings: Settings, cohort: Cohort) -> dict[str, Any]:
         1, (training.epochs or _EPOCHS) / _EPOCHS, (settings.preprocessing.size / 256) ** 3
     )
     spotter_steps = effort * min(max(slices, _SPOTTER_STEPS[0]), _SPOTTER_STEPS[1])
+    detector = network.pooling == "detector"
+    spotter = detector and network.spotter and training.planted_per_scan != 0
     choices = {
         "training.spotter_steps": (
             training.spotter_steps,
-            math.ceil(spotter_steps) if network.has_spotter else None,
+            math.ceil(spotter_steps) if spotter else None,
         ),
-        "network.spotter": (None, network.has_spotter and training.planted_per_scan != 0),
+        "network.spotter": (None, spotter),
         "network.standardise": (network.standardise, frozen),
         "validation.members": (validation.members, validation.inner_folds if frozen else 1),
         "training.epochs": (training.epochs, max(2, round(steps / batches))),
-        "training.planted_per_scan": (
-            training.planted_per_scan,
-            math.ceil(planted) * (network.pooling == "detector"),
-        ),
+        "training.planted_per_scan": (training.planted_per_scan, math.ceil(planted) * detector),
     }
     return {key: chosen if given is None else given for key, (given, chosen) in choices.items()}
 

@@ -55,9 +55,9 @@ def calibrate_members(
     judges = {case: member for split, member in members.items() for case in split.left_out}
 
     def examine(case: Case) -> Opinion:
-        maps = lesson.maps(case, judges[case].encoder)
-        images = lesson.images[case].read() if lesson.images else None
-        return judges[case].examine(maps, lesson.slice_labelled, lesson.runtime, images)
+        judge = judges[case]
+        maps, spots = lesson.maps(case, judge.encoder), lesson.spots(case, judge)
+        return judge.examine(maps, lesson.slice_labelled, lesson.runtime, spots)
 
     opinions = ranks().join(job.map(examine, ranks().share(list(judges))), first_only=True)
     fold = ranks().lead(

@@ -12,10 +12,10 @@ from PIL import Image
 
 from ctmil.cohort import Case, match_names, read_table, words
 from ctmil.cohort.names import is_uid, without_extension
-from ctmil.cohort.wording import counted, quoted
 from ctmil.errors import InputError
 from ctmil.scans.geometry import RAS_TO_LPS, Layout
 from ctmil.scans.limits import refusing
+from ctmil.wording import counted, quoted
 
 Mask = NDArray[np.bool_]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ctmil.evaluation import Estimate, mean_metrics, paired_differences
+from ctmil.evaluation import Estimate, binary_metrics, paired_differences
 from ctmil.report.curves import write_roc_overlay
 from ctmil.report.text import with_interval
 from ctmil.runtime.files import write_text
@@ -81,7 +81,7 @@ def _by_question(runs: Mapping[str, Sequence[Run]]) -> dict[tuple[str, ...], dic
 
 def _figures(scored: _Scored, reference: _Scored) -> dict[str, Any]:
     own = (scored.labels, scored.probabilities, scored.predicted)
-    means = mean_metrics(*own, scored.patients)
+    means = binary_metrics(*own, scored.patients)
     gaps = paired_differences(*own, reference.probabilities, reference.predicted, scored.patients)
     estimates = means | {f"{name}_difference": gap for name, gap in gaps.items()}
     return {

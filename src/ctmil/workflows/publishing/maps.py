@@ -114,4 +114,6 @@ def _write_scan(
                         write_dicom_map(scan, maps, place, label=f"{kind}: {target}")
                     except InputError as error:
                         failures.append(str(error))
+            # Or the next map would be drawn while this one still takes its gigabytes.
+            del maps
     return failures

@@ -1,12 +1,14 @@
-"""Lists and counts in messages."""
+"""Lists, counts and the order of names, as people expect to read them."""
 
+import re
 from collections.abc import Iterable
+from pathlib import Path
 
 
 def listing(items: Iterable[object], most: int = 20) -> str:
-    """The items with commas between them, cut short when there are many."""
+    """With commas between them, and cut short when there are many. A file shows as its name."""
     every = list(items)
-    shown = ", ".join(str(item) for item in every[:most])
+    shown = ", ".join(item.name if isinstance(item, Path) else str(item) for item in every[:most])
     return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
 
 
@@ -21,3 +23,8 @@ def counted(count: int, noun: str) -> str:
 def on_lines(lines: Iterable[int]) -> str:
     distinct = sorted(set(lines))
     return f"line{'' if len(distinct) == 1 else 's'} {listing(distinct, 8)}"
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """A sort key under which 2 comes before 10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(40), name.casefold()), name
