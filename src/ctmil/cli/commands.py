@@ -1,5 +1,6 @@
 """The commands."""
 
+import gc
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,20 @@ app = typer.Typer(
 )
 
 
+def _load(name: str) -> Any:
+    """Torch brings a million lasting objects, which the garbage collector need never look at."""
+    gc.disable()
+    try:
+        return getattr(ctmil, name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _command(name: str, help: str, *parameters: Parameter) -> None:
     def run(**values: Any) -> None:
         try:
-            result = getattr(ctmil, name)(**{k: v for k, v in values.items() if v is not None})
+            result = _load(name)(**{k: v for k, v in values.items() if v is not None})
         except (InputError, OSError) as error:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(1) from None

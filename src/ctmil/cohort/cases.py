@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from ctmil.config.inputs import Target
+from ctmil.config.inputs import Reading, Target
 from ctmil.errors import InputError
-from ctmil.scans import ScanSource, ScanSummary
+from ctmil.scans import Scan, ScanSource, ScanSummary, content_hash
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,16 @@ class Case:
     """[slice, output], aligned with `Scan.pixels`. None when no row labels one of its slices."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The table's other columns, blank where the scan has no single value."""
+
+    def read(self, reading: Reading) -> Scan:
+        """The scan that was summarised, or a refusal."""
+        scan = self.source.read(reading)
+        if content_hash(scan) != self.summary.content_hash:
+            raise self.changed()
+        return scan
+
+    def changed(self) -> InputError:
+        return InputError(f"{self.source.path}: the files changed during this run. Run it again.")
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from ctmil.model import storage
 from ctmil.model.cells import even_placement
 from ctmil.model.consensus import Consensus, combine
 from ctmil.model.description import Description
-from ctmil.model.member import Member, encode, spot
+from ctmil.model.member import Member, Opinion, encode, spot
 from ctmil.model.prediction import Finding, Prediction
 from ctmil.networks import Encoder
 from ctmil.preprocessing.placement import Placement
@@ -88,7 +88,7 @@ class Model:
         everyone, spots = [member for fold in self.members for member in fold], {}
         if images is not None and self.description.network.spotter:
             spots = dict(zip(everyone, spot(everyone, images, self.runtime).unbind(), strict=True))
-        labelled, found = self.description.slice_labelled, {}
+        labelled, found = self.description.slice_labelled, dict[Member, Opinion]()
         for encoder, members in groupby(everyone, lambda member: member.encoder):
             maps = maps_from(encoder)
             found |= {m: m.examine(maps, labelled, self.runtime, spots.get(m)) for m in members}

@@ -32,7 +32,7 @@ def _running_maximum(values: Tensor, side: int, stride: int, padding: int) -> Te
     return result
 
 
-class _Convolution(nn.Conv2d):
+class Convolution(nn.Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
         return convolve(maps, self.weight, self.bias)
 
@@ -67,4 +67,4 @@ def take_shortcuts(network: nn.Module) -> None:
             layout = (module.kernel_size, module.stride, module.padding, module.dilation)
             plain = module.groups == 1 and module.padding_mode == "zeros"
             if plain and layout == ((3, 3), (1, 1), (1, 1), (1, 1)):
-                module.__class__ = _Convolution
+                module.__class__ = Convolution

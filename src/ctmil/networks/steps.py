@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor, fx, nn
 
+from ctmil.networks.shortcuts import Convolution
+
 
 @dataclass
 class Step:
@@ -46,6 +48,8 @@ def list_steps(trunk: nn.Module) -> tuple[list[Step], list[int]]:
         values[node] = max(inputs, default=0)
         latest = steps[values[node] - 1] if values[node] else None
         open_ended = latest and isinstance(latest.layer, nn.Conv2d) and not latest.rectified
+        if open_ended and len(node.all_input_nodes[inputs.index(values[node])].users) > 1:
+            open_ended = False
         if isinstance(layer, nn.MaxPool2d) or _is_plain(layer):
             assert layer is not None
             steps.append(Step(layer, inputs[0]))
@@ -60,4 +64,9 @@ def list_steps(trunk: nn.Module) -> tuple[list[Step], list[int]]:
 
 
 def _is_plain(layer: nn.Module | None) -> bool:
-    return isinstance(layer, nn.Conv2d) and layer.groups == 1 and layer.padding_mode == "zeros"
+    """A subclass may pad or standardise in its own way."""
+    return (
+        isinstance(layer, nn.Conv2d)
+        and type(layer) in (nn.Conv2d, Convolution)
+        and (layer.groups, layer.padding_mode) == (1, "zeros")
+    )

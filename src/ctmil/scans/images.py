@@ -100,6 +100,8 @@ def _shows_masks(stack: Stack) -> bool:
 
 def _masks_among(images: list[NDArray[Any]]) -> list[int]:
     def two_valued(image: NDArray[Any]) -> bool:
+        if len(np.unique(image[len(image) // 2])) > 2:
+            return False
         top = image.max()
         return bool(top > 0 and 0 < np.count_nonzero(image) == (image == top).sum() < image.size)
 

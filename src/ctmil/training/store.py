@@ -14,7 +14,6 @@ from torch import Tensor
 
 from ctmil.cohort import Case
 from ctmil.config.inputs import Reading
-from ctmil.errors import InputError
 from ctmil.model import encode
 from ctmil.model.cells import even_placement
 from ctmil.networks import Encoder
@@ -33,7 +32,7 @@ from ctmil.runtime.tensors import (
     write_tensors,
 )
 from ctmil.runtime.workers import stop_if_abandoned
-from ctmil.scans import Scan, ScanSummary, content_hash
+from ctmil.scans import Scan, ScanSummary
 from ctmil.scans.embeddings import read_embeddings, summarise_embeddings
 from ctmil.training.views import Mirrored, View, WithLesions
 
@@ -122,7 +121,8 @@ class Store:
         network = (layout, digest(encoder.state_dict()), arithmetic)
         own = ranks().share(cases)
         paths = {
-            case: cache_path("features", self._key(case.summary, view), network) for case in own
+            case: cache_path("features", _key(self.recipe, case.summary, view), network)
+            for case in own
         }
         found = {case: entry for case in own if (entry := Stored.open(paths[case]))}
         if missing := [case for case in own if case not in found]:
@@ -133,28 +133,27 @@ class Store:
                 found[case] = Stored.write(paths[case], maps, images.placement)
         return dict(zip(cases, ranks().join(found[case] for case in own), strict=True))
 
-    def _key(self, scan: ScanSummary, view: View | None) -> object:
-        return self.recipe, scan.content_hash, scan.pixel_spacing_mm, scan.header_window, repr(view)
-
     def image(self, case: Case, view: View | None = None) -> Stored:
         """For a case that has embeddings, those."""
         if case.summary.embedded:
             return _embeddings(case)
-        path = cache_path("images", self._key(case.summary, view))
+        path = cache_path("images", _key(self.recipe, case.summary, view))
         if entry := Stored.open(path):
             return entry
         if view is not None:
             plain = self.image(case, view.source)
             return Stored.write(path, view.make(plain.read(), case, self.recipe), plain.placement)
-        scan = case.source.read(self.reading)
-        if content_hash(scan) != case.summary.content_hash:
-            raise _changed(case)
-        return self.keep(scan, case.summary)
+        return keep_images(self.recipe, case.read(self.reading), case.summary)
 
-    def keep(self, scan: Scan, summary: ScanSummary) -> Stored:
-        """Prepares a scan that is at hand, so that `image` need not read it."""
-        path, prepared = cache_path("images", self._key(summary, None)), self.recipe.prepare(scan)
-        return Stored.write(path, torch.from_numpy(prepared.images), prepared.placement)
+
+def keep_images(recipe: Recipe, scan: Scan, summary: ScanSummary) -> Stored:
+    """Prepares a scan that is at hand, so that `Store.image` need not read it."""
+    path, prepared = cache_path("images", _key(recipe, summary, None)), recipe.prepare(scan)
+    return Stored.write(path, torch.from_numpy(prepared.images), prepared.placement)
+
+
+def _key(recipe: Recipe, scan: ScanSummary, view: View | None) -> object:
+    return recipe, scan.content_hash, scan.pixel_spacing_mm, scan.header_window, repr(view)
 
 
 def _embeddings(case: Case) -> Stored:
@@ -164,10 +163,6 @@ def _embeddings(case: Case) -> Stored:
         return entry
     values = read_embeddings(source.embeddings, source.name)
     if summarise_embeddings(source, values, None).embedded != summary.embedded:
-        raise _changed(case)
+        raise case.changed()
     placement = even_placement(values.shape[1:3], summary.shape[1:])
     return Stored.write(path, torch.from_numpy(values), placement)
-
-
-def _changed(case: Case) -> InputError:
-    return InputError(f"{case.source.path}: changed during this run. Run it again.")

@@ -1,6 +1,7 @@
 """`ctmil evaluate`: an external test, with the model's own calibration and threshold."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -12,6 +13,7 @@ from ctmil.runtime.cache import using_cache
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
 from ctmil.runtime.ranks import ranks
 from ctmil.scans.embeddings import Inputs
+from ctmil.training.store import keep_images
 from ctmil.workflows.calling.command import command
 from ctmil.workflows.calling.extras import EvaluateOptions, StudyOptions, split_extras
 from ctmil.workflows.calling.options import PathLike
@@ -46,7 +48,7 @@ def evaluate(
             settings,
             split=False,
             with_scans=options.get("with_scans"),
-            keep=None if description.embedding_shape else scorer.store.keep,
+            keep=None if description.embedding_shape else partial(keep_images, scorer.recipe),
         )
         admit(cohort)
         scorer.refuse_unfit(cohort)

@@ -11,12 +11,15 @@ from ctmil.config.loading import changed, to_toml
 from ctmil.errors import InputError
 from ctmil.model import Member, Model
 from ctmil.model.storage import read_model
+from ctmil.preprocessing.choice import choose_recipe
 from ctmil.runtime.cache import using_cache
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken, write_text
 from ctmil.runtime.progress import say
 from ctmil.runtime.ranks import ranks
 from ctmil.runtime.tensors import read_if_whole, write_tensors
+from ctmil.scans import Scan, ScanSummary
 from ctmil.scans.embeddings import Inputs
+from ctmil.training.store import keep_images
 from ctmil.workflows.calling.command import command
 from ctmil.workflows.calling.extras import StudyOptions, TrainOptions, split_extras
 from ctmil.workflows.calling.options import PathLike, settings_from
@@ -34,6 +37,7 @@ _RECORD = ".ctmil-training"
 
 
 @command(resumes=True)
+@using_cache()
 def train(
     scans: Inputs,
     labels: PathLike,
@@ -51,11 +55,17 @@ def train(
     refuse_if_taken(folder)
     table = read_labels(labels, settings.table)
     settings = changed(settings, {"table.labels": [target.column for target in table.targets]})
-    cohort = gather(scans, table, settings, split=True, with_scans=options.get("with_scans"))
+
+    def keep(scan: Scan, summary: ScanSummary) -> None:
+        """A scan mostly gets the windows that it would alone, and then it is read only once."""
+        keep_images(choose_recipe(settings.preprocessing, [summary]), scan, summary)
+
+    with_scans = options.get("with_scans")
+    cohort = gather(scans, table, settings, split=True, with_scans=with_scans, keep=keep)
     admit(cohort)
     study = plan_study(cohort, table.targets, settings, extras)
     job = plan_job(settings, cohort, trunk)
-    with claim(folder, fingerprint("train", job.fingerprint)), using_cache():
+    with claim(folder, fingerprint("train", job.fingerprint)):
         checkpoints = Checkpoints(folder)
         if (trained := _read_back(folder, job)) is None:
             trained = cross_validate(job, table.targets, checkpoints)

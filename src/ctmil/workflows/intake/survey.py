@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
-from ctmil.cohort import Cohort, Labels, Surveyed, assemble
+from ctmil.cohort import Cohort, Labels, Surveyed, assemble, match_names
 from ctmil.cohort.sources import find_sources
 from ctmil.cohort.tasks import apply_task
 from ctmil.config.inputs import Reading
@@ -40,10 +39,18 @@ def gather(
     """The cohort with its problems listed, not raised. `split` gives each patient a fold.
 
     `tasks` are those that the caller will apply, if not the settings' own. `keep` is shown each
-    scan that has to be read.
+    scan that has to be read, unless the table names only others.
     """
-    own = share_of(find_sources(scans, with_scans))
-    surveyed = prefetch(partial(survey, reading=settings.reading, keep=keep), own, ahead=4)
+    sources = find_sources(scans, with_scans)
+    own, named = share_of(sources), {source.name for source in sources}
+    if keep and labels and labels.scans:
+        fits = match_names(set(labels.scans), sources).values()
+        named = {sources[index].name for fit in fits for index in fit}
+
+    def read(source: ScanSource) -> Surveyed:
+        return survey(source, settings.reading, keep if source.name in named else None)
+
+    surveyed = prefetch(read, own, ahead=4)
     fold_seed = settings.validation.fold_seed
     cohort = assemble(
         ranks().join(track(surveyed, "Checking scans", len(own))),

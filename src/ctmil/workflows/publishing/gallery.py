@@ -16,7 +16,7 @@ from ctmil.report.viewer import MOST_CASES, Layer, embed_case
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import say, track
 from ctmil.workflows.intake.lesions import Lesions
-from ctmil.workflows.publishing.maps import attention_maps, read_again, shown_window
+from ctmil.workflows.publishing.maps import attention_maps, shown_window
 
 _MOST_TARGETS = 6
 
@@ -32,7 +32,7 @@ def gather_cases(
 
     def embed(case: Case) -> dict[str, Any] | None:
         try:
-            scan = read_again(case, reading)
+            scan = case.read(reading)
         except InputError as error:
             say(f"Left out of the viewer: {error}")
             return None

@@ -17,7 +17,7 @@ from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.files import fingerprint, staged
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import track
-from ctmil.scans import Scan, content_hash, summarise
+from ctmil.scans import Scan, summarise
 from ctmil.scans.maps import write_dicom_map, write_nifti_map, write_png_overlays
 from ctmil.workflows.calling.extras import Extras
 
@@ -35,7 +35,7 @@ def write_maps(
 
     def write(case: Case) -> list[str]:
         try:
-            scan = read_again(case, reading)
+            scan = case.read(reading)
             return _write_scan(folder, scan, predictions[case], shown_window(recipe, scan), extras)
         except InputError as error:
             return [str(error)]
@@ -44,13 +44,6 @@ def write_maps(
         return []
     written = track(prefetch(write, predictions, ahead=1), "Saving maps", len(predictions))
     return list(dict.fromkeys(f"No map: {reason}" for reasons in written for reason in reasons))
-
-
-def read_again(case: Case, reading: Reading) -> Scan:
-    scan = case.source.read(reading)
-    if content_hash(scan) != case.summary.content_hash:
-        raise InputError(f"{case.name}: the files changed after it was scored. Run again.")
-    return scan
 
 
 def shown_window(recipe: Recipe, scan: Scan) -> tuple[float, float] | None:
