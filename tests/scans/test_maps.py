@@ -79,6 +79,30 @@ def test_dicom_peak_lies_on_the_lesion(tmp_path, kind):
     assert ds.SegmentSequence[0].SegmentLabel == "blöd"
 
 
+def test_a_dicom_map_keeps_the_name_and_never_prints_it(tmp_path, recwarn, caplog):
+    scan = read_scan(ex.save_all(ex.datasets(STORED, PatientName="Onename"), tmp_path / "scan"))
+    path = write_dicom_map(scan, np.zeros(scan.pixels.shape), tmp_path, label="x")
+    assert dcmread(path).PatientName == "Onename"
+    assert "Onename" not in caplog.text + "".join(str(warning.message) for warning in recwarn)
+
+
+@pytest.mark.parametrize("kind", ["dicom", "multiframe", "nifti"])
+def test_a_map_drawn_slice_by_slice_is_written_like_the_array(tmp_path, kind):
+    scan = read_scan(export(kind, tmp_path / "scan"))
+    maps = np.random.default_rng(0).random(scan.pixels.shape, np.float32)
+    whole, drawn = (
+        write_nifti_map(scan, given, tmp_path / name).read_bytes()
+        for name, given in (("whole.nii", maps), ("drawn.nii", maps.__getitem__))
+    )
+    assert whole == drawn
+
+
+def test_files_with_one_uid_get_no_dicom_map(tmp_path):
+    scan = read_scan(ex.save_all(ex.datasets(STORED, SOPInstanceUID="1.2.3"), tmp_path / "scan"))
+    with pytest.raises(InputError, match="one SOP instance UID"):
+        write_dicom_map(scan, np.zeros(scan.pixels.shape), tmp_path, label="x")
+
+
 def test_png_is_coloured_on_the_lesion_and_grey_elsewhere(tmp_path):
     scan, maps = read_with_map("dicom", tmp_path)
     write_png_overlays(scan, maps > 0.5, tmp_path / "out", window=(500, 1000))
@@ -94,7 +118,7 @@ def test_an_image_stack_keeps_its_numbers_and_values(tmp_path):
     scan = read_scan(ex.save_images(volume, tmp_path / "scan", start=9))
     write_png_overlays(scan, np.zeros(volume.shape), tmp_path, window=None)
     np.testing.assert_array_equal(np.asarray(Image.open(tmp_path / "10.png"))[..., 1], volume[1])
-    image = nibabel.load(write_nifti_map(scan, volume / 255, tmp_path / "map.nii.gz"))
+    image = nibabel.load(write_nifti_map(scan, volume / 255, tmp_path / "map.nii"))
     assert image.header["sform_code"] == image.header["qform_code"] == 0
     with pytest.raises(InputError, match="not read from DICOM"):
         write_dicom_map(scan, volume / 255, tmp_path, label="x")
@@ -103,7 +127,7 @@ def test_an_image_stack_keeps_its_numbers_and_values(tmp_path):
 @pytest.mark.parametrize("maps", [np.zeros((2, 2, 2)), TRUTH.hu, np.full(TRUTH.hu.shape, np.nan)])
 def test_a_map_of_another_shape_or_range_is_refused(tmp_path, maps):
     with pytest.raises(InputError, match="the map has"):
-        write_nifti_map(Scan(TRUTH.hu, hounsfield=True), maps, tmp_path / "map.nii.gz")
+        write_nifti_map(Scan(TRUTH.hu, hounsfield=True), maps, tmp_path / "map.nii")
 
 
 def test_without_highdicom_the_refusal_says_how_to_install_it(tmp_path, monkeypatch):

@@ -76,7 +76,8 @@ def _detect(
     weights = cells.flatten(0, 2).softmax(dim=0).view_as(cells).flatten(1, 2)
     heat = ((cells - cells.amax(dim=(1, 2), keepdim=True)) / 2).exp()
     salience = functional.logsigmoid(slices)
-    return _top_slices(slices), head.overview(maps), slices, salience, weights, _stretch(heat)
+    overview = head.overview(_by_slice(head.condense, maps, FEATURE_CHUNK_SLICES))
+    return _top_slices(slices), overview, slices, salience, weights, _stretch(heat)
 
 
 def _attend(

@@ -90,9 +90,13 @@ class Detector(nn.Module):
 
     def summarise(self, maps: Tensor) -> Tensor:
         """Each coarse feature's mean over the scan, then its deviation between the slices."""
-        slices = maps[..., : self.coarse].mean(dim=(1, 2), dtype=torch.float32)
+        slices = self.condense(maps)[:, 0, 0]
         mean = slices.mean(dim=0)
         return torch.cat([mean, (slices - mean).square().mean(dim=0).sqrt()])
+
+    def condense(self, maps: Tensor) -> Tensor:
+        """One cell for each slice, which `overview` and `summarise` take in place of the maps."""
+        return maps[..., : self.coarse].mean(dim=(1, 2), keepdim=True, dtype=torch.float32)
 
     def standardise_by(self, mean: Tensor, deviation: Tensor) -> None:
         self.mean.copy_(mean[self.coarse :].view(4, -1).mean(dim=0))

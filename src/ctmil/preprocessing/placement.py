@@ -49,8 +49,7 @@ class Placement:
     def to_scan(self, maps: Floats, grid: Grid) -> Floats:
         """[slice, cell row, cell column] as [slice, row, column] of `Scan.pixels`."""
         down, across = self._weights(maps, grid)
-        drawn: Floats = down @ maps @ across.T
-        return drawn.clip(max=maps.max(), out=drawn)
+        return np.asarray(down @ maps @ across.T)
 
     def peaks(self, maps: Floats, grid: Grid) -> NDArray[np.intp]:
         """[slice, 2]: the hottest pixel of `to_scan`, found without making the whole map."""

@@ -12,6 +12,7 @@ from PIL import Image, ImageFilter
 
 from ctmil.preprocessing.prepare import apply_window
 from ctmil.scans import Scan
+from ctmil.scans.maps.checking import Draw
 
 MOST_CASES = 16
 
@@ -21,8 +22,6 @@ _MOST_SLICES = 128
 _KEY_SLICES = 6
 _IMAGE_SIDE = 448
 _MAP_SIDE = 112
-
-Maps = Callable[[slice], NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,8 @@ class Layer:
     scores: NDArray[np.floating]
     weights: NDArray[np.floating]
     slice_labels: NDArray[np.floating] | None
-    evidence: Maps
-    attention: Maps
+    evidence: Draw
+    attention: Draw
 
 
 def embed_case(

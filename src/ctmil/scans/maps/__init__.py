@@ -1,6 +1,7 @@
 """Evidence maps, written back in the formats that scans come in.
 
-`maps` is [slice, row, column], from 0 to 1, on the grid of `Scan.pixels`.
+`maps` is [slice, row, column], from 0 to 1, on the grid of `Scan.pixels`, or else a function
+that draws it for a `slice` of the slices.
 """
 
 from ctmil.scans.maps.dicom import write_dicom_map

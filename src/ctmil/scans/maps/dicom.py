@@ -1,5 +1,8 @@
 """Maps as DICOM segmentations."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -9,7 +12,7 @@ from pydicom import Dataset, dcmread
 
 from ctmil.errors import InputError
 from ctmil.scans.limits import refusing
-from ctmil.scans.maps.checking import checked
+from ctmil.scans.maps.checking import Draw, checked
 from ctmil.scans.scan import Scan
 
 _SERIES_NUMBER = 9000
@@ -20,12 +23,20 @@ _MAY_BE_EMPTY = """
 _NEEDED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
 
 
-def write_dicom_map(scan: Scan, maps: ArrayLike, folder: Path | str, *, label: str) -> Path:
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Those about a header quote it, the patient's name too."""
+    with warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@_without_warnings()
+def write_dicom_map(scan: Scan, maps: ArrayLike | Draw, folder: Path | str, *, label: str) -> Path:
     """Writes `map.dcm`: a fractional segmentation in the study and frame of the original.
 
     Like any derived DICOM object it carries the original's patient and study attributes.
     """
-    values, geometry = checked(scan, maps), scan.geometry
+    map_of, geometry = checked(scan, maps), scan.geometry
     if geometry is None or not scan.dicom_frames:
         raise InputError(f"{scan.name}: was not read from DICOM. Write its map as NIfTI or PNG.")
     try:
@@ -38,14 +49,23 @@ def write_dicom_map(scan: Scan, maps: ArrayLike, folder: Path | str, *, label: s
 
     sources = {path: _source(path) for path in dict.fromkeys(p for p, _ in scan.dicom_frames)}
     first = next(iter(sources))
-    stored = geometry.layout.to_stored(values)
-    if frame_count := int(sources[first].get("NumberOfFrames") or 0):
-        if len(sources) == 1:
-            frames = np.zeros((frame_count, *stored.shape[1:]), np.float32)
-            frames[[index for _, index in scan.dicom_frames]] = stored
-            stored = frames
-        elif frame_count > 1:
-            raise InputError(f"{first}: is one of several multi-frame files. Write a NIfTI map.")
+    frame_count = int(sources[first].get("NumberOfFrames") or 0)
+    if frame_count > 1 and len(sources) > 1:
+        raise InputError(f"{first}: is one of several multi-frame files. Write a NIfTI map.")
+    indices = {
+        (sources[path].SOPInstanceUID, frame): index
+        for index, (path, frame) in enumerate(scan.dicom_frames)
+    }
+    if len(indices) < len(scan.dicom_frames):
+        raise InputError(
+            f"{first}: several files of its series have one SOP instance UID, so a DICOM map "
+            "could not tell them apart. Write the map as NIfTI or PNG."
+        )
+    # Given the values, highdicom would sort and copy them all in float32. They are put in later.
+    frames = np.zeros(
+        (max(frame_count, len(sources)), *geometry.layout.to_stored(scan.pixels).shape[1:]),
+        np.uint8,
+    )
     # DICOM's text types allow neither backslashes nor more than 64 characters.
     label = " ".join(label.replace("\\", "/").split()).encode()[:48].decode(errors="ignore")
     abnormal = Code("49755003", "SCT", "Morphologically abnormal structure")
@@ -53,7 +73,7 @@ def write_dicom_map(scan: Scan, maps: ArrayLike, folder: Path | str, *, label: s
     with refusing(first, "its header lacks what a derived DICOM object needs"):
         segmentation = hd.seg.Segmentation(
             source_images=list(sources.values()),
-            pixel_array=np.ascontiguousarray(stored),
+            pixel_array=frames,
             segmentation_type="FRACTIONAL",
             fractional_type="PROBABILITY",
             segment_descriptions=[
@@ -80,6 +100,13 @@ def write_dicom_map(scan: Scan, maps: ArrayLike, folder: Path | str, *, label: s
             specific_character_set="ISO_IR 192",
             omit_empty_frames=False,
         )
+    del segmentation.PixelData
+    for frame, groups in zip(frames, segmentation.PerFrameFunctionalGroupsSequence, strict=True):
+        source = groups.DerivationImageSequence[0].SourceImageSequence[0]
+        place = source.ReferencedSOPInstanceUID, source.get("ReferencedFrameNumber", 1) - 1
+        if place in indices:
+            frame[:] = np.rint(255 * geometry.layout.to_stored(map_of(indices[place])[None])[0])
+    segmentation.add_new("PixelData", "OB", frames.tobytes())
     path = Path(folder) / "map.dcm"
     path.parent.mkdir(parents=True, exist_ok=True)
     segmentation.save_as(path)

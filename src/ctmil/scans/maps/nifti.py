@@ -7,31 +7,32 @@ from isal import igzip
 from numpy.typing import ArrayLike, NDArray
 
 from ctmil.scans.geometry import RAS_TO_LPS, Floats, Geometry
-from ctmil.scans.maps.checking import checked
+from ctmil.scans.maps.checking import Draw, checked
 from ctmil.scans.scan import Scan
 
 _EVEN_MM = 0.11
 _MAX_UPSAMPLING = 8
 
 
-def write_nifti_map(scan: Scan, maps: ArrayLike, path: Path | str) -> Path:
-    """Writes a `.nii.gz` volume that lies on the scan in patient coordinates.
+def write_nifti_map(scan: Scan, maps: ArrayLike | Draw, path: Path | str) -> Path:
+    """Writes a volume that lies on the scan in patient coordinates.
 
     A NIfTI scan gets its own voxel order and affine back. NIfTI cannot hold uneven gaps, so such
     slices are repeated on a finer, even grid. Without geometry, the orientation is marked unknown.
     """
     from nibabel.nifti1 import Nifti1Image
 
-    values, path, geometry = checked(scan, maps), Path(path), scan.geometry
-    if geometry is None:
-        volume, to_lps = values.T, np.eye(4)[:3]
-    elif geometry.nifti_affine is not None:
-        volume, to_lps = geometry.layout.to_stored(values), geometry.nifti_affine
-    else:
+    map_of, path, geometry = checked(scan, maps), Path(path), scan.geometry
+    chosen, to_lps = np.arange(len(scan.pixels)), np.eye(4)[:3]
+    if geometry is not None and geometry.nifti_affine is None:
         chosen, step = _even_slices(geometry, scan.acquisition.thickness_mm or 1.0)
-        volume = (values if np.array_equal(chosen, range(len(values))) else values[chosen]).T
         columns = [geometry.column_step_mm, geometry.row_step_mm, step, geometry.origins_mm[0]]
         to_lps = np.column_stack(columns)
+    slices = map(map_of, chosen.tolist())
+    values = np.fromiter(slices, (np.float32, scan.pixels.shape[1:]), len(chosen))
+    volume = values.T
+    if geometry is not None and geometry.nifti_affine is not None:
+        volume, to_lps = geometry.layout.to_stored(values), geometry.nifti_affine
     affine = RAS_TO_LPS @ np.vstack([to_lps, [0, 0, 0, 1]])
     image = Nifti1Image(volume, affine)
     image.header.set_xyzt_units("mm")
@@ -41,7 +42,8 @@ def write_nifti_map(scan: Scan, maps: ArrayLike, path: Path | str) -> Path:
     if geometry is not None and np.allclose(axes.T @ axes, np.eye(3), atol=1e-4):
         image.set_qform(affine, "scanner")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with igzip.open(path, "wb", compresslevel=1) as stream:
+    zipped = path.suffix.lower() == ".gz"
+    with igzip.open(path, "wb", compresslevel=1) if zipped else path.open("wb") as stream:
         image.to_stream(stream)
     return path
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from ctmil.errors import InputError, nearest
-from ctmil.scans.maps.checking import checked
+from ctmil.scans.maps.checking import Draw, checked
 from ctmil.scans.scan import Scan
 from ctmil.scans.threads import map_indices
 
@@ -16,7 +16,7 @@ _MAX_OPACITY = 0.7
 
 def write_png_overlays(
     scan: Scan,
-    maps: ArrayLike,
+    maps: ArrayLike | Draw,
     folder: Path | str,
     *,
     window: tuple[float, float] | None,
@@ -29,7 +29,7 @@ def write_png_overlays(
     """
     from matplotlib import colormaps
 
-    values, folder = checked(scan, maps), Path(folder)
+    map_of, folder = checked(scan, maps), Path(folder)
     if colours not in colormaps:
         raise InputError(f"There is no colour map {colours!r}. {nearest(colours, colormaps)}")
     window = (window or scan.header_window) if scan.hounsfield else (127.5, 255)
@@ -44,9 +44,9 @@ def write_png_overlays(
 
     def write(index: int) -> Path:
         grey = ((scan.pixels[index].astype(np.float32) - level) / width + 0.5).clip(0, 1)
-        hot, bright = np.rint(255 * np.stack([values[index], grey])).astype(np.uint8)
+        hot, bright = np.rint(255 * np.stack([map_of(index), grey])).astype(np.uint8)
         path = folder / f"{scan.slice_numbers[index]}.png"
         Image.fromarray(blends[hot, bright]).save(path, compress_level=1)
         return path
 
-    return map_indices(write, len(values))
+    return map_indices(write, len(scan.pixels))

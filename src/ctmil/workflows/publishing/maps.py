@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -90,13 +91,13 @@ def _write_scan(
     window: tuple[float, float] | None,
     extras: Extras,
 ) -> list[str]:
-    kinds: dict[str, Callable[[Prediction, str], Floats]] = {"evidence": Prediction.maps}
+    kinds: dict[str, Callable[[Prediction, str, slice], Floats]] = {"evidence": Prediction.maps}
     if extras.attention:
         kinds["raw-attention"] = attention_maps
     failures = []
     for target in prediction.findings:
         for kind, draw in kinds.items():
-            maps = draw(prediction, target)
+            maps = partial(draw, prediction, target)
             with staged(folder / file_name(scan.name) / file_name(target) / kind) as place:
                 if "png" in extras.maps:
                     write_png_overlays(scan, maps, place, window=window, colours=extras.colours)
@@ -107,6 +108,4 @@ def _write_scan(
                         write_dicom_map(scan, maps, place, label=f"{kind}: {target}")
                     except InputError as error:
                         failures.append(str(error))
-            # Or the next map would be drawn while this one still takes its gigabytes.
-            del maps
     return failures
