@@ -1,7 +1,7 @@
 """Every command at the usual size and at ten times it: python -m benchmarks.scale RUN
 
 The cohorts are phantoms of 82 and 820 scans, and the cache starts empty. RUN is a model trained on
-8-bit images or in one window, which predicts one chest scan of 200 and of 2,000 slices.
+CT-ICH, which predicts one of its heads, and one chest scan of 200 and of 2,000 slices.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.common import DATA
+from benchmarks.common import DATA, HEAD_SCANS
 from benchmarks.race import gigabytes
 from benchmarks.reading import write_series
 from ctmil.scans.phantoms import write_cohort
@@ -46,13 +46,17 @@ def cohort(folder: Path, scans: int, options: argparse.Namespace) -> dict[str, s
     commands = {
         "check": inputs,
         "train": [*inputs, *recipe],
+        # A finished run trains nothing: it scores the held-out scans, audits and reports.
+        "train again": [*inputs, *recipe],
         "predict": [run, data.scans],
         "evaluate": [run, *inputs],
         "compare": [*inputs, *recipe, *one],
         "pretrain": [data.scans, *short],
     }
     return {
-        name: timed(name, *arguments, "--out", run if name == "train" else folder / name)
+        name: timed(
+            name.split()[0], *arguments, "--out", run if "train" in name.split() else folder / name
+        )
         for name, arguments in commands.items()
     }
 
@@ -60,10 +64,12 @@ def cohort(folder: Path, scans: int, options: argparse.Namespace) -> dict[str, s
 def long_scan(folder: Path, slices: int, run: Path) -> dict[str, str]:
     originals = sorted((DATA / "lung-pet-ct-dx").rglob("*.dcm"))
     scan = write_series(originals, folder / "long", slices, compressed=False)
-    outputs = ["--report", "--maps", "nifti", "--out", folder / "long-out"]
+    outputs = ["--report", "--maps", "nifti,dicom", "--out", folder / "long-out"]
+    plain = ["--window", "brain", "--out", folder / "long-plain"]
     return {
         "check, one scan": timed("check", scan),
-        "predict, one scan": timed("predict", run, scan, "--window", "brain", *outputs),
+        "predict, one scan": timed("predict", run, scan, *plain),
+        "with maps": timed("predict", run, scan, "--window", "brain", *outputs),
     }
 
 
@@ -75,6 +81,9 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=256, help="of a phantom's side")
     options = parser.parse_args()
     print(f"{'--help':<20}{timed('--help')}")
+    with tempfile.TemporaryDirectory() as temporary:
+        head = timed("predict", options.run, HEAD_SCANS / "049", "--out", temporary)
+    print(f"{'predict, one head':<20}{head}")
     for factor in (1, 10):
         with tempfile.TemporaryDirectory() as temporary:
             os.environ["CTMIL_CACHE"], folder = f"{temporary}/cache", Path(temporary)

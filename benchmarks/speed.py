@@ -92,7 +92,7 @@ def jobs(folder: Path, precision: str) -> list[Race]:
         for cache, warm in (("empty cache", False), ("another label", True)):
             own = entrant("jobs.ours", folder, warm=warm, through_python=through_python)
             entrants[f"ctmil, {way}, {cache}"] = own
-    return [Race("The whole quick job", "jobs", entrants, 1, warm_up=False)]
+    return [Race("The whole quick job", "jobs", entrants, 3, warm_up=False)]
 
 
 RACES = {

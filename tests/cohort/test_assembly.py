@@ -9,7 +9,8 @@ from tests.cohort.making import broken, cohort_of, fatal, notes, plain, scan, sc
 def test_a_clean_cohort(tmp_path):
     text = "scan,y,kind,site\n49,1,a,north\n7,0,b,south\n8,,c,\n"
     cohort = cohort_of(tmp_path, text, scans(["007", "008", "049"]), labels=["y", "kind"])
-    assert (cohort.problems, cohort.exclusions, cohort.has_slice_labels) == ((), (), False)
+    assert cohort.problems == cohort.exclusions == ()
+    assert all(case.slice_labels is None for case in cohort.cases)
     assert cohort.outputs == ("y", "kind=a", "kind=b", "kind=c")
     assert [(c.name, c.patient, c.fold, plain(c.labels), c.columns) for c in cohort.cases] == [
         ("007", "007", None, [0, 0, 1, 0], {"site": "south"}),

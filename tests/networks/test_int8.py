@@ -2,11 +2,14 @@ import copy
 
 import pytest
 import torch
+from timm.layers import Conv2dSame
+from torch import nn
 
 import ctmil
 from ctmil.config.settings import Hardware, Trunk
 from ctmil.model import encode
 from ctmil.networks import Encoder
+from ctmil.networks.steps import NotPlainError, list_steps
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.device import Runtime, seeded
 from ctmil.scans.phantoms import make_phantom
@@ -70,3 +73,22 @@ def test_a_saved_model_predicts_as_it_did_and_nearly_so_without_integers(phantom
         model = ctmil.load(tmp_path, set={"hardware.precision": precision})
         probability = model.predict(phantoms.scans / row.scan).finding().probability
         assert probability == pytest.approx(row.probability, abs=tolerance)
+
+
+class TwoStages(nn.Module):
+    def __init__(self, convolution, shared):
+        super().__init__()
+        self.convolution, self.relu, self.shared = convolution(1, 4, 3), nn.ReLU(), shared
+
+    def forward(self, images):
+        before = self.convolution(images)
+        after = self.relu(before)
+        return [before if self.shared else after, after]
+
+
+def test_only_layers_that_a_fused_kernel_would_compute_alike_are_fused():
+    (step,), stages = list_steps(TwoStages(nn.Conv2d, shared=False))
+    assert step.rectified and stages == [1, 1]
+    for trunk in (TwoStages(nn.Conv2d, shared=True), TwoStages(Conv2dSame, shared=False)):
+        with pytest.raises(NotPlainError):
+            list_steps(trunk)

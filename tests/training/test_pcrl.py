@@ -9,7 +9,7 @@ from ctmil.networks.folding import trainable
 from ctmil.networks.pcrl import KeyQueue
 from ctmil.runtime.device import Runtime
 from ctmil.training.losses import contrast
-from ctmil.training.pretraining import PCRLObjective, View
+from ctmil.training.pretraining import PatchView, PCRLObjective
 
 EXACT = Runtime(torch.device("cpu"), torch.float32)
 
@@ -24,7 +24,7 @@ def test_one_step_follows_the_method(reconstruct_key):
     pcrl, patches = network(), torch.rand(6, 1, 32, 32)
     for weight in pcrl.momentum.parameters():
         weight += torch.randn_like(weight) * 0.02
-    one, two = View.draw(patches), View.draw(patches)
+    one, two = PatchView.draw(patches), PatchView.draw(patches)
     objective = PCRLObjective(pcrl, Pretraining(reconstruct_key=reconstruct_key), EXACT)
     losses = objective.losses_of(one, two, 0.7)
 

@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import ctmil
 from ctmil.networks import Encoder
-from ctmil.training import checkpoint, pretraining, store
+from ctmil.training import checkpoint, pretraining
 from ctmil.workflows import pretrain
 from tests.tiny import TINY, write_squares, write_table
 
@@ -134,7 +134,8 @@ def main(root, out, job, *others):
     messages = [refusal("frozen", root, out / "unshared")]
     patch.setenv("CTMIL_CACHE", str(out / "new-cache"))
     if rank:
-        patch.setattr(store, "content_hash", lambda _: "other pixels")
+        patch.setattr("ctmil.workflows.train.keep_images", lambda *_: None)
+        patch.setattr("ctmil.cohort.cases.content_hash", lambda _: "other pixels")
     messages.append(refusal("frozen", root, out / "refused"))
     (out / f"messages-{rank}.json").write_text(json.dumps(messages))
 

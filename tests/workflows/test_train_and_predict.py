@@ -214,6 +214,17 @@ def test_evaluate_reads_each_scan_once(tiny_run, phantoms, tmp_path, monkeypatch
     assert sorted(names) == sorted(case.name for case in scored.predictions)
 
 
+def test_train_reads_a_scan_once_and_keeps_the_pixels_only_of_those_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("CTMIL_CACHE", str(tmp_path / "cache"))
+    names, seen, read = write_squares(tmp_path / "scans", [0, 1] * 6 + [2]), [], ScanSource.read
+    labels = write_table(tmp_path / "t.csv", scan=names[:-1], bright=[0, 1] * 6)
+    monkeypatch.setattr(ScanSource, "read", lambda *a: seen.append(a[0].name) or read(*a))
+    monkeypatch.setattr("ctmil.workflows.train.publish", lambda *_: None)
+    ctmil.train(tmp_path / "scans", labels, out=tmp_path / "run", preset="quick", set=TINY)
+    assert sorted(seen) == names
+    assert len(list((tmp_path / "cache" / "images").iterdir())) == 12
+
+
 def test_a_rare_column_stops_only_the_tasks_that_need_it(tmp_path):
     names = write_squares(tmp_path / "scans", [0, 1] * 5, slices=2)
     labels = write_table(tmp_path / "t.csv", scan=names, common=[0, 1] * 5, rare=[1] + [0] * 9)

@@ -7,8 +7,8 @@ import numpy as np
 
 from ctmil.cohort import splitting, words
 from ctmil.cohort.cases import Case, Cohort, Surveyed
-from ctmil.cohort.findings import Findings
 from ctmil.cohort.labels import Labels
+from ctmil.cohort.ledger import Ledger
 from ctmil.cohort.merging import Merged, merge_rows
 from ctmil.cohort.patients import grouped, name_patients
 from ctmil.cohort.rows import rows_by_scan
@@ -39,7 +39,7 @@ def assemble(
     """
     if twice := [name for name, n in Counter(s.source.name for s in surveyed).items() if n > 1]:
         raise ValueError(f"scan names must be distinct: {quoted(twice)}")
-    findings = Findings()
+    ledger = Ledger()
     readable = {item.source.name: item.summary for item in surveyed if item.summary is not None}
     rows: Rows = {}
     if labels is None:
@@ -47,14 +47,14 @@ def assemble(
         stated = {}
     else:
         for note in labels.notes:
-            findings.note(note)
-        found = rows_by_scan(surveyed, labels, findings, skip=skip_unreadable)
+            ledger.note(note)
+        found = rows_by_scan(surveyed, labels, ledger, skip=skip_unreadable)
         rows = {surveyed[index].source.name: own for index, own in sorted(found.items())}
-        merged = _merge(readable, labels, rows, findings)
-        stated = _stated_patients(readable, labels, rows, findings)
-    _report_unreadable(surveyed, labels, rows, findings, skip_unreadable)
+        merged = _merge(readable, labels, rows, ledger)
+        stated = _stated_patients(readable, labels, rows, ledger)
+    _report_unreadable(surveyed, labels, rows, ledger, skip_unreadable)
 
-    patients = name_patients(readable, stated, merged, findings)
+    patients = name_patients(readable, stated, merged, ledger)
     cases = [
         Case(
             name=name,
@@ -69,57 +69,57 @@ def assemble(
         for item in surveyed
         if (name := item.source.name) in merged
     ]
-    _report_duplicates(readable, merged, findings)
-    _report_embeddings(cases, findings)
+    _report_duplicates(readable, merged, ledger)
+    _report_embeddings(cases, ledger)
     targets = labels.targets if labels is not None else ()
 
     fold_names: dict[int, str] = {}
     if not cases:
         needed = "can be read" if labels is None else "is both readable and labelled"
-        findings.fatal(f"No scan {needed}, of {len(surveyed):,} found.")
+        ledger.fatal(f"No scan {needed}, of {len(surveyed):,} found.")
     elif folds is not None:
         if labels is None or labels.folds is None:
-            split, drawn = splitting.draw_folds(cases, folds, seed, findings), True
+            split, drawn = splitting.draw_folds(cases, folds, seed, ledger), True
         else:
             cells = {name: _known_cells(labels.folds, rows[name]) for name in merged}
-            split, drawn = splitting.table_folds(cases, cells, labels.path, findings), False
+            split, drawn = splitting.table_folds(cases, cells, labels.path, ledger), False
         cases, fold_names = split
         for task in dict.fromkeys(tasks):
             asked = apply_task(Cohort(tuple(cases), targets), task)
             split = list(asked.cases), fold_names
-            splitting.check_class_sizes(split, asked.targets, findings, drawn=drawn)
+            splitting.check_class_sizes(split, asked.targets, ledger, drawn=drawn)
     return Cohort(
-        tuple(cases), targets, tuple(findings.problems), tuple(findings.exclusions), fold_names
+        tuple(cases), targets, tuple(ledger.problems), tuple(ledger.exclusions), fold_names
     )
 
 
 def _merge(
-    readable: Mapping[str, ScanSummary], labels: Labels, rows: Rows, findings: Findings
+    readable: Mapping[str, ScanSummary], labels: Labels, rows: Rows, ledger: Ledger
 ) -> dict[str, Merged]:
     """The labels of the readable scans that have any."""
     merged, blank = {}, []
     for name, summary in readable.items():
         if name not in rows:
-            findings.exclude(name, "it has no row in the table")
+            ledger.exclude(name, "it has no row in the table")
         elif not labels.labelled(rows[name]):
-            findings.exclude(name, "its labels are blank")
+            ledger.exclude(name, "its labels are blank")
             blank.append(name)
         else:
             merged[name] = merge_rows(name, summary, labels, rows[name])
     faults = [fault for scan in merged.values() for fault in scan.faults]
-    findings.each(faults, fatal=True)
+    ledger.each(faults, fatal=True)
     if rowless := [name for name in readable if name not in rows]:
-        findings.note(
+        ledger.note(
             f"{labels.path}: no row for {counted(len(rowless), 'scan')}: {quoted(rowless)}. "
             "Left out."
         )
     if blank:
-        findings.note(
+        ledger.note(
             f"{labels.path}: only blank labels for {counted(len(blank), 'scan')}: {quoted(blank)}. "
             "Left out, as a blank is unknown. If it stands for a class, say so with --blank VALUE."
         )
     if not faults:
-        _report_numbering(readable, merged, labels, findings)
+        _report_numbering(readable, merged, labels, ledger)
     return merged
 
 
@@ -127,7 +127,7 @@ def _report_numbering(
     readable: Mapping[str, ScanSummary],
     merged: Mapping[str, Merged],
     labels: Labels,
-    findings: Findings,
+    ledger: Ledger,
 ) -> None:
     """A table that counts from 1 and never reaches a last slice is off by one without a fault."""
     if labels.slices is None or labels.uids is not None:
@@ -135,14 +135,14 @@ def _report_numbering(
     from_zero = all(readable[name].slice_numbers[0] == 0 for name in merged)
     numbers = {words.integer(cell) for cell in set(labels.slices)}
     if merged and from_zero and 1 in numbers and 0 not in numbers:
-        findings.note(
+        ledger.note(
             f"{labels.path}: slice 1 is named but never slice 0. These scans count their slices "
             "from 0, feet to head: if the table counts from 1, subtract 1."
         )
 
 
 def _stated_patients(
-    readable: Mapping[str, ScanSummary], labels: Labels, rows: Rows, findings: Findings
+    readable: Mapping[str, ScanSummary], labels: Labels, rows: Rows, ledger: Ledger
 ) -> dict[str, str]:
     if labels.patients is None:
         return {}
@@ -155,7 +155,7 @@ def _stated_patients(
                     f"{labels.path}, {on_lines(labels.lines[row] for row in own)}: scan {name!r} "
                     "is given to several patients. Keep one."
                 )
-    findings.each(faults, fatal=True)
+    ledger.each(faults, fatal=True)
     return stated
 
 
@@ -164,22 +164,22 @@ def _known_cells(column: Sequence[str], rows: Sequence[int]) -> list[str]:
 
 
 def _report_unreadable(
-    surveyed: Sequence[Surveyed], labels: Labels | None, rows: Rows, findings: Findings, skip: bool
+    surveyed: Sequence[Surveyed], labels: Labels | None, rows: Rows, ledger: Ledger, skip: bool
 ) -> None:
     for item in surveyed:
         if item.summary is not None:
             continue
         name, reason = item.source.name, item.error or "it cannot be read"
-        findings.exclude(name, reason)
+        ledger.exclude(name, reason)
         message = f"Scan {name!r} cannot be read: {reason.rstrip('.')}."
         if skip or (labels is not None and not labels.labelled(rows.get(name, ()))):
-            findings.note(f"{message} Left out.")
+            ledger.note(f"{message} Left out.")
         else:
-            findings.fatal(f"{message} To go on without it, pass --skip-unreadable.")
+            ledger.fatal(f"{message} To go on without it, pass --skip-unreadable.")
 
 
 def _report_duplicates(
-    readable: Mapping[str, ScanSummary], merged: Mapping[str, Merged], findings: Findings
+    readable: Mapping[str, ScanSummary], merged: Mapping[str, Merged], ledger: Ledger
 ) -> None:
     agreeing, conflicting = [], []
     for same in grouped({name: summary.input_hash for name, summary in readable.items()}):
@@ -193,15 +193,15 @@ def _report_duplicates(
             conflicting.append(f"{start} but conflicting labels. Correct or remove one.")
         else:
             agreeing.append(f"{start}. They count as one patient.")
-    findings.each(conflicting, fatal=True)
-    findings.each(agreeing, fatal=False)
+    ledger.each(conflicting, fatal=True)
+    ledger.each(agreeing, fatal=False)
 
 
-def _report_embeddings(cases: Sequence[Case], findings: Findings) -> None:
+def _report_embeddings(cases: Sequence[Case], ledger: Ledger) -> None:
     shapes = {case.name: case.summary.embedded.shape for case in cases if case.summary.embedded}
     if len(kinds := sorted(grouped(shapes), key=len, reverse=True)) > 1:
         found = [f"{describe_shape(shapes[same[0]])} in {quoted(same, 3)}" for same in kinds[:4]]
-        findings.fatal(
+        ledger.fatal(
             f"The embeddings differ in shape: {'; '.join(found)}. Make them all with one "
             "encoder, with the slices on the first axis."
         )
@@ -213,7 +213,7 @@ def _report_embeddings(cases: Sequence[Case], findings: Findings) -> None:
         and case.slice_labels is not None
         and np.isnan(case.slice_labels[-1]).all()
     ]:
-        findings.note(
+        ledger.note(
             f"The embeddings of {counted(len(longer), 'scan')} have more slices than the table "
             f"labels: {quoted(longer)}. The rest count as unknown. If they are padding, cut it off."
         )

@@ -80,10 +80,6 @@ class Cohort:
         return tuple(output for target in self.targets for output in target.outputs)
 
     @property
-    def has_slice_labels(self) -> bool:
-        return any(case.slice_labels is not None for case in self.cases)
-
-    @property
     def embedding_shape(self) -> tuple[int, int, int] | None:
         """Rows, columns and features, if the cases are embeddings."""
         embedded = self.cases[0].summary.embedded if self.cases else None

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from ctmil.cohort import words
-from ctmil.cohort.findings import Findings
+from ctmil.cohort.ledger import Ledger
 from ctmil.scans import ScanSummary
 from ctmil.wording import natural_order, quoted
 
@@ -15,7 +15,7 @@ def name_patients(
     scans: Mapping[str, ScanSummary],
     stated: Mapping[str, str],
     used: Iterable[str],
-    findings: Findings,
+    ledger: Ledger,
 ) -> dict[str, str]:
     """The patient of each scan in `used`, given the patients `stated` in the table.
 
@@ -30,7 +30,7 @@ def name_patients(
         groups.join(same)
     used = sorted(used, key=natural_order)
     unnamed, overruled = set(used) - set(stated), []
-    for same in _by_header(scans, bool(unnamed), findings):
+    for same in _by_header(scans, bool(unnamed), ledger):
         named = {groups.root(scan) for scan in same if scan in stated}
         if len(named) > 1 and unnamed.isdisjoint(same):
             overruled.append(
@@ -39,7 +39,7 @@ def name_patients(
             )
         else:
             groups.join(same)
-    findings.each(overruled, fatal=False)
+    ledger.each(overruled, fatal=False)
 
     patients: dict[str, str] = {}
     taken = {words.folded(name) for name in stated.values()}
@@ -62,9 +62,7 @@ def grouped(keys: Mapping[str, Hashable]) -> list[list[str]]:
     return list(groups.values())
 
 
-def _by_header(
-    scans: Mapping[str, ScanSummary], needed: bool, findings: Findings
-) -> list[list[str]]:
+def _by_header(scans: Mapping[str, ScanSummary], needed: bool, ledger: Ledger) -> list[list[str]]:
     """The scans that share a DICOM patient ID, unless it is an anonymiser's constant."""
     keys = {scan: summary.patient_key for scan, summary in scans.items() if summary.patient_key}
     # Copies of one scan say nothing about how widely an ID is shared.
@@ -78,13 +76,13 @@ def _by_header(
         if not constant:
             trusted.append(same)
         if needed and constant:
-            findings.note(
+            ledger.note(
                 f"{len(same)} of {len(scans)} scans have the same patient ID, as an anonymiser "
                 "leaves them, so each counts as its own patient. If any patient has several "
                 f"scans, the figures will be too good. {remedy}"
             )
         elif needed and count >= _MANY_SCANS:
-            findings.note(
+            ledger.note(
                 f"{len(same)} scans ({quoted(same, 3)}) have the same patient ID and count as "
                 f"one patient. That is wrong if an anonymiser wrote it. {remedy}"
             )

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from ctmil.cohort import names
 from ctmil.cohort.cases import Surveyed
-from ctmil.cohort.findings import Findings
 from ctmil.cohort.labels import Labels
+from ctmil.cohort.ledger import Ledger
 from ctmil.wording import counted, listing, on_lines, quoted
 
 
 def rows_by_scan(
-    surveyed: Sequence[Surveyed], labels: Labels, findings: Findings, *, skip: bool
+    surveyed: Sequence[Surveyed], labels: Labels, ledger: Ledger, *, skip: bool
 ) -> dict[int, list[int]]:
     """Row indices by index in `surveyed`. With `skip`, a labelled row needs no scan."""
     fits = names.match_names(set(labels.scans or ()), [item.source for item in surveyed])
@@ -34,7 +34,7 @@ def rows_by_scan(
         if not owners:
             lost[name].append(row)
 
-    findings.each(
+    ledger.each(
         [
             f"{labels.path}: {_cited(name, own, labels)} fits several scans "
             f"({quoted((surveyed[index].source.name for index in fits[name]), 5)}). "
@@ -43,7 +43,7 @@ def rows_by_scan(
         ],
         fatal=True,
     )
-    _report_lost(lost, surveyed, labels, findings, skip)
+    _report_lost(lost, surveyed, labels, ledger, skip)
     return dict(rows)
 
 
@@ -63,15 +63,15 @@ def _report_lost(
     lost: Mapping[str, list[int]],
     surveyed: Sequence[Surveyed],
     labels: Labels,
-    findings: Findings,
+    ledger: Ledger,
     skip: bool,
 ) -> None:
     missed = {name: known for name, rows in lost.items() if (known := labels.labelled(rows))}
-    tell = findings.note if skip else findings.fatal
+    tell = ledger.note if skip else ledger.fatal
     outcome = "Left out." if skip else "Or go on without them with --skip-unreadable."
     if nameless := missed.pop("", None):
         lines = on_lines(labels.lines[row] for row in nameless)
-        findings.exclude(f"({lines})", "no scan was found for these rows")
+        ledger.exclude(f"({lines})", "no scan was found for these rows")
         if labels.scans is None:
             cause, remedy = "no scan holds the slice", "Add the files or remove the rows."
         else:
@@ -79,7 +79,7 @@ def _report_lost(
         tell(f"{labels.path}, {lines}: {cause}. {'' if skip else remedy + ' '}{outcome}")
     for name, rows in missed.items():
         shown = f"({on_lines(labels.lines[row] for row in rows)})" if names.is_uid(name) else name
-        findings.exclude(shown, "it is in the table, but no scan was found")
+        ledger.exclude(shown, "it is in the table, but no scan was found")
     if missed:
         examples = quoted((item.source.name for item in surveyed[:3]), 3)
         remedy = f"Correct the names (scans are named like {examples}) or add the scans. "
@@ -90,7 +90,7 @@ def _report_lost(
         )
     if idle := [rows for name, rows in lost.items() if name and name not in missed]:
         lines = on_lines(labels.lines[row] for rows in idle for row in rows)
-        findings.note(f"{labels.path}, {lines}: neither a label nor a scan. Left out.")
+        ledger.note(f"{labels.path}, {lines}: neither a label nor a scan. Left out.")
 
 
 def _cited(name: str, rows: Sequence[int], labels: Labels) -> str:

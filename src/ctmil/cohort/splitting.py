@@ -9,22 +9,22 @@ import numpy as np
 
 from ctmil.cohort import words
 from ctmil.cohort.cases import Case, class_members, output_spans
-from ctmil.cohort.findings import Findings
 from ctmil.cohort.folds import stratified_folds
+from ctmil.cohort.ledger import Ledger
 from ctmil.config.inputs import Target
 from ctmil.wording import counted, listing, natural_order, quoted
 
-Split = tuple[list[Case], dict[int, str]]
+Folded = tuple[list[Case], dict[int, str]]
 """The cases with their folds, and the name of each fold."""
 
 # Training splits its own patients once more, and both parts need every class.
 _LEAST_TRAINING_PATIENTS = 2
 
 
-def draw_folds(cases: Sequence[Case], folds: int, seed: int, findings: Findings) -> Split:
+def draw_folds(cases: Sequence[Case], folds: int, seed: int, ledger: Ledger) -> Folded:
     patients = [case.patient for case in cases]
     if (count := len(set(patients))) < folds:
-        findings.fatal(
+        ledger.fatal(
             f"{counted(count, 'patient')} cannot fill {folds} folds. "
             "Add patients, or use fewer folds with --set validation.folds=N."
         )
@@ -37,8 +37,8 @@ def draw_folds(cases: Sequence[Case], folds: int, seed: int, findings: Findings)
 
 
 def table_folds(
-    cases: Sequence[Case], cells: Mapping[str, Sequence[str]], path: Path, findings: Findings
-) -> Split:
+    cases: Sequence[Case], cells: Mapping[str, Sequence[str]], path: Path, ledger: Ledger
+) -> Folded:
     """`cells` are each scan's known cells in the fold column."""
     spellings = sorted({cell for case in cases for cell in cells[case.name]})
     numbers = {cell: number for cell in spellings if (number := words.integer(cell)) is not None}
@@ -55,7 +55,7 @@ def table_folds(
     for case in cases:
         held[case.patient].update(numbers[cell] for cell in cells[case.name])
         scans[case.patient].append(case.name)
-    findings.each(
+    ledger.each(
         [
             f"{path}: patient {patient!r} (scans {quoted(scans[patient], 8)}) is in the folds "
             f"{listing(names[fold] for fold in sorted(folds))}. Put a patient's scans, and "
@@ -66,12 +66,12 @@ def table_folds(
         fatal=True,
     )
     if foldless := [case.name for case in cases if not held[case.patient]]:
-        findings.fatal(
+        ledger.fatal(
             f"{path}: no fold for {counted(len(foldless), 'scan')}: {quoted(foldless)}. "
             "Fill in the fold column, or remove it to have folds drawn."
         )
     if len(names) == 1:
-        findings.fatal(
+        ledger.fatal(
             f"{path}: every scan is in fold {listing(names.values())}, which leaves none to "
             "train on. Give at least two folds, or remove the fold column to have them drawn."
         )
@@ -79,7 +79,7 @@ def table_folds(
 
 
 def check_class_sizes(
-    split: Split, targets: Sequence[Target], findings: Findings, *, drawn: bool
+    split: Folded, targets: Sequence[Target], ledger: Ledger, *, drawn: bool
 ) -> None:
     """With slice labels, a patient is in every class that one of their slices is in."""
     cases, names = split
@@ -97,18 +97,18 @@ def check_class_sizes(
             fullest = max(names, key=lambda fold: sizes[fold], default=0)
             left = len(patients) - (sizes[fullest] if len(names) > 1 else 0)
             if left < _LEAST_TRAINING_PATIENTS:
-                findings.fatal(
+                ledger.fatal(
                     f"{subject}, too few for {counted(len(names), 'fold')}: each fold needs "
                     f"{_LEAST_TRAINING_PATIENTS} outside it to train on. "
                     + _remedy(len(patients), names.get(fullest, ""), drawn)
                 )
             elif without := [names[fold] for fold in names if not sizes[fold]]:
-                findings.note(
+                ledger.note(
                     f"{subject} and none in fold {listing(without, 8)}, where some per-fold "
                     "figures will be undefined."
                 )
             elif not of_scans[:, index].any():
-                findings.note(
+                ledger.note(
                     f"No whole scan is known to be in class {name!r} of {target.column!r}, so "
                     "some figures for scans will be undefined. A scan is negative only when all "
                     "its slices are labelled so, or a row with a blank slice says so."

@@ -8,7 +8,6 @@ from torch.nn import functional
 
 _BINS = 12
 _CELL_SIDE = 8
-DENSITY_FEATURES = 4 * _BINS
 
 
 def density_histograms(grey: Tensor, cells: tuple[int, int]) -> Tensor:

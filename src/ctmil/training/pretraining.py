@@ -62,7 +62,7 @@ class Corpus:
 
 
 @dataclass(frozen=True)
-class View:
+class PatchView:
     """One augmentation of a batch, and the symmetry that its reconstruction has to show."""
 
     cropped: Tensor
@@ -70,7 +70,7 @@ class View:
     symmetry: Symmetry
 
     @classmethod
-    def draw(cls, patches: Tensor) -> "View":
+    def draw(cls, patches: Tensor) -> "PatchView":
         augmentation = Augmentation.draw(len(patches), patches.shape[-1], patches.device)
         cropped = augmentation.crop(patches)
         return cls(
@@ -101,9 +101,9 @@ class PCRLObjective:
 
     def losses(self, batch: Tensor) -> dict[str, Tensor]:
         patches = batch.to(self.runtime.device)
-        return self.losses_of(View.draw(patches), View.draw(patches), draw_share())
+        return self.losses_of(PatchView.draw(patches), PatchView.draw(patches), draw_share())
 
-    def losses_of(self, first: View, second: View, share: float) -> dict[str, Tensor]:
+    def losses_of(self, first: PatchView, second: PatchView, share: float) -> dict[str, Tensor]:
         """C + (R₁ + R₂ + R_h) / 3, where `share` is the first view's part in the hybrid."""
         rows = len(first.augmented)
         own, receive = self.ranks.span(rows), self.module.decoder.receive

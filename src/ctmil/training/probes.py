@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ctmil.networks import PCRL
-from ctmil.training.pretraining import View
+from ctmil.training.pretraining import PatchView
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Probe:
 
 @torch.no_grad()
 def probe(network: PCRL, patches: Tensor) -> Probe:
-    first, second = View.draw(patches), View.draw(patches)
+    first, second = PatchView.draw(patches), PatchView.draw(patches)
     one, other = network.ordinary(first.augmented), network.ordinary(second.augmented)
     # A copy, because batch norm's running statistics move.
     decoder, indicator = copy.deepcopy(network.decoder), first.symmetry.indicator

@@ -75,8 +75,6 @@ def _several(value: str | Iterable[str] | None) -> tuple[str, ...]:
 
 
 def _check(extras: Extras) -> None:
-    from matplotlib import colormaps
-
     for name in extras.maps:
         if name not in MAP_FORMATS:
             raise InputError(f"--maps: there is no format {name!r}. {nearest(name, MAP_FORMATS)}")
@@ -84,6 +82,10 @@ def _check(extras: Extras) -> None:
         raise InputError("--maps dicom needs highdicom: pip install 'ctmil[dicom-maps]'")
     if extras.attention and not extras.maps:
         raise InputError("--attention adds to the saved maps. Name their format with --maps.")
+    if extras.colours == Extras.colours:
+        return
+    from matplotlib import colormaps
+
     if extras.colours not in colormaps:
         raise InputError(
             f"--colours: there is no colour map {extras.colours!r}. "

@@ -12,11 +12,9 @@ from ctmil.config.settings import Settings
 from ctmil.model import Description, Prediction
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.report.methods import external_methods, training_methods
-from ctmil.report.page import Page, write_page
 from ctmil.workflows.calling.extras import Extras
 from ctmil.workflows.intake.lesions import Lesions
 from ctmil.workflows.intake.study import Study
-from ctmil.workflows.publishing import scrutiny
 from ctmil.workflows.publishing.gallery import gather_cases
 from ctmil.workflows.publishing.maps import write_maps
 from ctmil.workflows.publishing.results import Results, labelled_rows, tabulate
@@ -53,6 +51,9 @@ def publish(
     results.write()
     unwritten = write_maps(folder / "maps", predictions, recipe, reading, extras)
     if report and predictions:
+        # Charts and statistics take a second to import, which a plain `predict` need not pay.
+        from ctmil.report.page import Page, write_page
+
         lesions = study.lesions if study else Lesions((), None, None)
         write_methods = training_methods if scored.trained else external_methods
         page = Page(
@@ -73,6 +74,8 @@ def publish(
 
 
 def _scrutinise(results: Results, scored: Scored, cases: list[Case], study: Study) -> Results:
+    from ctmil.workflows.publishing import scrutiny
+
     cohort, slices = scored.cohort, results.slices
     scans = results.scans.dropna(subset="label")
     # With a fixed test fold too, the audit is of every scan: a model learns from the others.

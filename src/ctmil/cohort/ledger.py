@@ -8,7 +8,7 @@ from ctmil.wording import counted
 _MOST_OF_A_KIND = 20
 
 
-class Findings:
+class Ledger:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self.exclusions: list[Exclusion] = []
