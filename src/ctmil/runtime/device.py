@@ -1,8 +1,6 @@
 """Where and in what precision networks run."""
 
-import ctypes
 import os
-import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +13,12 @@ import torch
 
 from ctmil.config.settings import Hardware
 from ctmil.errors import InputError
+from ctmil.runtime.memory import keep_freed_memory
 from ctmil.runtime.ranks import ranks
 
 # A CPU is fastest while a chunk's activations fit its cache; a GPU needs far more to be busy.
 _CHUNK_PIXELS = {"cpu": 8 * 256**2, "mps": 32 * 256**2, "cuda": 64 * 256**2}
 _GENERATOR_LOCK = threading.RLock()
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Runtime:
             "The ranks differ in device or precision. Set hardware.device and hardware.precision.",
         )
         if kind == "cpu":
-            _keep_freed_memory()
+            keep_freed_memory()
         return cls(torch.device(kind), dtype, hardware.chunk_slices, integers)
 
     def autocast(self) -> torch.autocast:
@@ -101,14 +99,6 @@ def _has_int8() -> bool:
     except (AttributeError, RuntimeError):
         return False
     return bool((sums == 16 * 255 * 127).all())
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc returns every large tensor to the system, and the next step faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, size in ((_M_TRIM_THRESHOLD, 2**30), (_M_MMAP_THRESHOLD, 2**27)):
-            ctypes.CDLL(None).mallopt(option, size)
 
 
 @contextmanager

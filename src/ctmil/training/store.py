@@ -23,6 +23,7 @@ from ctmil.preprocessing.placement import Placement, Span
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.cache import cache_path
 from ctmil.runtime.device import Runtime
+from ctmil.runtime.memory import release_stranded_memory
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import track
 from ctmil.runtime.ranks import ranks
@@ -86,6 +87,7 @@ def read_parts(parts: Sequence[Part]) -> Tensor:
     """End to end, straight into one tensor."""
     # Whatever a worker does for long, it reads as it goes.
     stop_if_abandoned()
+    release_stranded_memory()
     (_, *shape), dtype = parts[0][0].shape, parts[0][0].dtype
     slice_bytes, rows = math.prod(shape) * dtype.itemsize, sum(count for _, _, count in parts)
     values = torch.empty(rows * slice_bytes, dtype=torch.uint8)

@@ -18,6 +18,7 @@ from ctmil.model.cells import even_placement
 from ctmil.preprocessing.placement import Placement
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.files import fingerprint
+from ctmil.runtime.memory import release_stranded_memory
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import say, track
 from ctmil.runtime.ranks import ranks
@@ -99,6 +100,7 @@ class Scorer:
         return found
 
     def _prepare(self, source: ScanSource) -> tuple[Surveyed, tuple[Tensor, Placement] | None]:
+        release_stranded_memory()
         check_input = self.model.description.check_input
         try:
             if source.embeddings is None:
