@@ -33,6 +33,27 @@ def test_gated_attention():
     np.testing.assert_allclose(pooled.logits[0].detach(), logits, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("features", "half", "offset", "tolerance"),
+    [
+        (torch.float32, False, 300, 1e-3),
+        (torch.float32, True, 300, 0.03),
+        (torch.bfloat16, True, 1, 0.03),
+    ],
+)
+@pytest.mark.parametrize("width", [4, 15])
+def test_features_are_standardised_in_any_precision(features, half, offset, tolerance, width):
+    head = Head(24, 2, Network(standardise=True, attention_width=width))
+    maps = (torch.randn(9, 2, 2, 24) * torch.linspace(1, 3, 24) + offset).to(features)
+    deviation, mean = torch.std_mean(maps.flatten(0, 2).float(), dim=0)
+    head.standardise_by(mean, deviation)
+    w = weights_of(head)
+    scaled = (maps.double().flatten(1, 2).numpy() - mean.numpy()) * w["scale"]
+    logits = scaled @ w["pooling.classifier.weight"].T + w["pooling.classifier.bias"]
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, half):
+        np.testing.assert_allclose(head.describe(maps)[:, :, 1], logits, atol=tolerance)
+
+
 def test_mean_and_max():
     mean, highest, bag = MeanPooling(6), MaxPooling(6), torch.randn(1, 5, 6)
     torch.testing.assert_close(mean(bag).logits, mean.classifier(bag.mean(1)))

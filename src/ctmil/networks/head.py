@@ -68,8 +68,9 @@ class Head(nn.Module):
             # What follows is linear, so the mean may come first.
             maps = maps.mean(dim=(1, 2), keepdim=True, dtype=torch.float32)
         if self.settings.standardise:
-            # Features in float32 may have offsets that only subtracting them first keeps exact.
-            if maps.dtype == torch.bfloat16 and not (self.settings.width or self.hilo):
+            # Features about to be rounded may have offsets that only subtracting them first keeps.
+            rounded = maps.dtype == torch.float32 and torch.is_autocast_enabled(maps.device.type)
+            if not (rounded or self.whole_slices or self.settings.width or self.hilo):
                 return self.pooling.rate(maps.flatten(1, 2), Scaling(self.mean, self.scale))
             maps = (maps - self.mean.to(maps.dtype)).mul_(self.scale.to(maps.dtype))
         maps = self.projection(maps)

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+# A CPU's kernels are much slower on a number of outputs that does not fill their vectors.
+_VECTOR = 16
+
 
 class Scaling(NamedTuple):
     """(feature − mean) · scale"""
@@ -22,4 +25,7 @@ def scaled_linear(features: Tensor, layers: Sequence[nn.Linear], scaling: Scalin
     if scaling:
         weight = weight * scaling.scale
         bias = bias - (weight * scaling.mean).sum(dim=1)
-    return functional.linear(features, weight, bias)
+    if not (spare := -len(bias) % _VECTOR):
+        return functional.linear(features, weight, bias)
+    weight, bias = functional.pad(weight, (0, 0, 0, spare)), functional.pad(bias, (0, spare))
+    return functional.linear(features, weight, bias)[..., :-spare]
