@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import typing
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -25,6 +26,12 @@ def test_each_option_is_also_the_python_functions(command):
     if "options" in parameters:
         accepted |= set(typing.get_args(parameters["options"].annotation)[0].__annotations__)
     assert set(inspect.signature(command.callback).parameters) <= accepted
+
+
+def test_the_version_is_that_of_the_changelog():
+    newest = (Path(__file__).parents[2] / "CHANGELOG.md").read_text().split("## ")[1].split()[0]
+    result = run("--version")
+    assert (result.exit_code, result.stdout) == (0, f"ctmil {newest}\n")
 
 
 def test_help_and_check_do_not_import_torch(phantoms, tmp_path):

@@ -1,6 +1,7 @@
 """The commands."""
 
 import gc
+from importlib import metadata
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,21 @@ app = typer.Typer(
     # A pretty traceback can show local variables, and those can hold DICOM headers.
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"ctmil {metadata.version('ctmil')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: bool = typer.Option(
+        False, "--version", help="Show the version and exit.", callback=_show_version, is_eager=True
+    ),
+) -> None:
+    pass
 
 
 def _load(name: str) -> Any:
