@@ -43,6 +43,15 @@ def test_a_signal_in_one_slice_is_found(run):
     assert run.slices["peak_row"].isna().all()
 
 
+def test_an_offset_changes_nothing(labels, tmp_path):
+    def scores(offset):
+        arrays = {name: values + offset for name, values in planted(KINDS).items()}
+        settings = FAST | {"hardware.precision": "float32"}
+        return ctmil.train(arrays, labels, out=tmp_path / str(offset), set=settings).slices["score"]
+
+    np.testing.assert_allclose(scores(10_000), scores(-100), atol=0.01)
+
+
 def test_shuffled_labels_give_chance(tmp_path):
     arrays, aurocs = planted(KINDS), []
     options = {"sweep": "network.pooling=attention,max", "seeds": 1, "set": FAST}

@@ -73,9 +73,11 @@ class Stored:
         total = torch.zeros(3, self.shape[-1], dtype=torch.float64)
         for start in range(0, self.shape[0], FEATURE_CHUNK_SLICES):
             rows = self.read(start, FEATURE_CHUNK_SLICES).flatten(0, -2).float()
+            # In float32, the squares of a feature far from zero would drown its spread.
+            mean = rows.mean(dim=0)
             total[0] += len(rows)
-            total[1] += rows.sum(dim=0)
-            total[2] += rows.square().sum(dim=0)
+            total[1] += len(rows) * mean.double()
+            total[2] += len(rows) * mean.double().square() + rows.sub_(mean).square_().sum(dim=0)
         return total
 
 
