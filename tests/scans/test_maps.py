@@ -132,5 +132,5 @@ def test_a_map_of_another_shape_or_range_is_refused(tmp_path, maps):
 
 def test_without_highdicom_the_refusal_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "highdicom", None)
-    with pytest.raises(InputError, match=r"ctmil\[dicom-maps\]"):
+    with pytest.raises(InputError, match="pip install highdicom"):
         write_dicom_map(*read_with_map("dicom", tmp_path), tmp_path, label="x")

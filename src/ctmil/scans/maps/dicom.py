@@ -42,9 +42,7 @@ def write_dicom_map(scan: Scan, maps: ArrayLike | Draw, folder: Path | str, *, l
     try:
         import highdicom as hd
     except ImportError:
-        raise InputError(
-            "DICOM maps need highdicom. Install it with: pip install 'ctmil[dicom-maps]'"
-        ) from None
+        raise InputError("DICOM maps need highdicom: pip install highdicom") from None
     from pydicom.sr.coding import Code
 
     sources = {path: _source(path) for path in dict.fromkeys(p for p, _ in scan.dicom_frames)}

@@ -79,7 +79,7 @@ def _check(extras: Extras) -> None:
         if name not in MAP_FORMATS:
             raise InputError(f"--maps: there is no format {name!r}. {nearest(name, MAP_FORMATS)}")
     if "dicom" in extras.maps and not find_spec("highdicom"):
-        raise InputError("--maps dicom needs highdicom: pip install 'ctmil[dicom-maps]'")
+        raise InputError("--maps dicom needs highdicom: pip install highdicom")
     if extras.attention and not extras.maps:
         raise InputError("--attention adds to the saved maps. Name their format with --maps.")
     if extras.colours == Extras.colours:
