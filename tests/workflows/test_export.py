@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 
 import ctmil
 from ctmil.cli.commands import app
+from ctmil.model.graph import build_graph
 from ctmil.scans.phantoms import make_phantom, plant_lesion, write_dicom_series
 from ctmil.workflows import export
 from tests.pages import blocks
@@ -101,6 +102,16 @@ def test_grey_values_at_the_very_edge_of_white_fall_on_the_same_side(exported):
     expected = model.predict_prepared(replace(model.recipe().prepare(PHANTOM), images=images))
     (given,) = onnxruntime.InferenceSession(exported(run)).run(["slice_scores"], {"images": images})
     assert given[:, 0] == pytest.approx(expected.slice_scores["lesion"], abs=1e-5)
+
+
+def test_slices_that_are_surely_clean_keep_their_scores():
+    model = ctmil.load(SAVED / "format-2-auto", set=FLOAT32)
+    for fold in model.members:
+        for member in fold:
+            member.head.priors.data -= 3
+    session = onnxruntime.InferenceSession(build_graph(model).SerializeToString())
+    (given,) = session.run(["slice_scores"], {"images": model.recipe().prepare(PHANTOM).images})
+    assert given[:, 0] == pytest.approx(model.predict(PHANTOM).slice_scores["lesion"], abs=1e-5)
 
 
 def test_the_file_names_no_scan_and_no_folder(exported):

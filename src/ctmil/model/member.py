@@ -75,7 +75,8 @@ def _detect(
     slices = head.pool(cells)
     weights = cells.flatten(0, 2).softmax(dim=0).view_as(cells).flatten(1, 2)
     heat = ((cells - cells.amax(dim=(1, 2), keepdim=True)) / 2).exp()
-    salience = functional.logsigmoid(slices)
+    # logsigmoid is exported as the log of a sigmoid, which ONNX Runtime rounds to 0 below -18.
+    salience = -functional.softplus(-slices)
     overview = head.overview(_by_slice(head.condense, maps, FEATURE_CHUNK_SLICES))
     return _top_slices(slices), overview, slices, salience, weights, _stretch(heat)
 
