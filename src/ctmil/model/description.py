@@ -40,6 +40,10 @@ class Calibration(Section):
             columns[start:stop] = scaled[..., start:stop].softmax(dim=-1).unbind(-1)
         return torch.stack(columns, dim=-1)
 
+    def threshold(self, output: int) -> float | None:
+        shared = any(start <= output < stop for start, stop in self.exclusive)
+        return None if shared else self.thresholds[output]
+
     def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.bool_]:
         decisions = probabilities >= np.array(self.thresholds)
         for start, stop in self.exclusive:

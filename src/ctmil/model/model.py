@@ -106,6 +106,8 @@ class Model:
             name: Finding(
                 probability=float(scan[output]),
                 predicted=bool(scan_decisions[output]),
+                threshold=self.description.scan_rule.threshold(output),
+                slice_threshold=self.description.slice_rule.threshold(output) if labelled else None,
                 slice_scores=slices[:, output],
                 slices_predicted=slice_decisions[:, output] if labelled else None,
                 weights=consensus.weights.numpy()[..., output],

@@ -17,10 +17,14 @@ class Finding:
 
     probability: float
     predicted: bool
+    threshold: float | None
+    """A probability at or above it is positive. None where the likeliest class is the decision."""
     slice_scores: NDArray[np.float64] = field(repr=False)
     """From 0 to 1 and comparable between scans. With slice labels they are probabilities."""
     slices_predicted: NDArray[np.bool_] | None = field(repr=False)
     """None unless the model learned from slice labels."""
+    slice_threshold: float | None
+    """As `threshold`, for the slices. None too without `slices_predicted`."""
     weights: Floats = field(repr=False)
     """[slice or LSTM window, position]: raw pooling weights, which sum to 1 in any scan."""
     slice_weights: Floats = field(repr=False)

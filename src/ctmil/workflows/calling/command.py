@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ctmil.errors import InputError
+from ctmil.errors import InputError, MachineError
 from ctmil.runtime.cache import cache_root
 from ctmil.runtime.progress import say
 from ctmil.runtime.ranks import joined
@@ -22,6 +22,13 @@ def command(*, resumes: bool = False) -> Iterator[None]:
             if resumes:
                 say(f"Stopped. Run {again}")
             raise
+        except MachineError as error:
+            raise InputError(str(error)) from None
+        except MemoryError:
+            raise InputError(
+                "This machine ran out of memory. Close other programs or use a machine with more "
+                f"memory, then run {again}"
+            ) from None
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
