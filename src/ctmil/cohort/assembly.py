@@ -89,7 +89,12 @@ def assemble(
             split = list(asked.cases), fold_names
             splitting.check_class_sizes(split, asked.targets, ledger, drawn=drawn)
     return Cohort(
-        tuple(cases), targets, tuple(ledger.problems), tuple(ledger.exclusions), fold_names
+        tuple(cases),
+        targets,
+        tuple(ledger.problems),
+        tuple(ledger.exclusions),
+        fold_names,
+        frozenset(c.name for c in cases if c.name not in stated and not c.summary.patient_key),
     )
 
 

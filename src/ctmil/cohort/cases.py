@@ -73,6 +73,29 @@ class Cohort:
     exclusions: tuple[Exclusion, ...] = ()
     fold_names: Mapping[int, str] = field(default_factory=dict)
     """Every fold in order, with the table's word for it or else its number."""
+    unidentified: frozenset[str] = frozenset()
+    """The cases whose patient no column, DICOM header or folder names."""
+
+    @property
+    def patients_identified(self) -> bool:
+        """Whether every scan's patient is known, so that a split by patient can be promised."""
+        return not self.unidentified
+
+    @property
+    def patient_caveat(self) -> str | None:
+        """What a reader of the figures must know if some patients are not identified."""
+        if self.patients_identified:
+            return None
+        whose = "the patients, so each scan"
+        if (count := len(self.unidentified)) < len(self.cases):
+            whose = f"the patient of {count:,} of the {len(self.cases):,} scans, so each of those"
+        patients = [case.patient for case in self.cases if case.name in self.unidentified]
+        joined = len(set(patients)) < len(patients)
+        unless = ", unless it shares its pixels or its study with another" if joined else ""
+        return (
+            f"Nothing identifies {whose} was counted as one patient{unless}. "
+            "If a patient has several scans, the figures may be too good."
+        )
 
     @property
     def outputs(self) -> tuple[str, ...]:

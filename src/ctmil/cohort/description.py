@@ -20,9 +20,9 @@ def describe(cohort: Cohort) -> list[dict[str, str]]:
         members = [(case, class_members(case.labels[span])) for case in cohort.cases]
         for index, name in enumerate(target.classes):
             cases = [case for case, member in members if member[index]]
-            rows.append(_row(f"{target.column} = {name}", cases))
+            rows.append(_row(f"{target.name} = {name}", cases))
         if unknown := [case for case, member in members if not member.any()]:
-            rows.append(_row(f"{target.column} unknown", unknown))
+            rows.append(_row(f"{target.name} unknown", unknown))
     return rows
 
 

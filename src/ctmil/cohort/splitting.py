@@ -93,7 +93,7 @@ def check_class_sizes(
         for index, name in enumerate(target.classes):
             patients = {cases[row].patient for row in np.flatnonzero(member[:, index])}
             sizes = Counter(fold_of[patient] for patient in patients)
-            subject = f"Class {name!r} of {target.column!r} has {counted(len(patients), 'patient')}"
+            subject = f"Class {name!r} of {target.name!r} has {counted(len(patients), 'patient')}"
             fullest = max(names, key=lambda fold: sizes[fold], default=0)
             left = len(patients) - (sizes[fullest] if len(names) > 1 else 0)
             if left < _LEAST_TRAINING_PATIENTS:
@@ -109,7 +109,7 @@ def check_class_sizes(
                 )
             elif not of_scans[:, index].any():
                 ledger.note(
-                    f"No whole scan is known to be in class {name!r} of {target.column!r}, so "
+                    f"No whole scan is known to be in class {name!r} of {target.name!r}, so "
                     "some figures for scans will be undefined. A scan is negative only when all "
                     "its slices are labelled so, or a row with a blank slice says so."
                 )

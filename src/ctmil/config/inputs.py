@@ -1,6 +1,10 @@
 """How scans and label tables are to be read, and what a model predicts."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+SliceNumbers = Literal["instance", "index", "file"]
 
 
 class Section(BaseModel):
@@ -30,6 +34,8 @@ class Table(Section):
     slice_column: str | None = None
     patient_column: str | None = None
     fold_column: str | None = None
+    slice_numbers: SliceNumbers | None = None
+    """What the numbers in a slice column are. Without it, they must have only one meaning."""
     positive: str | None = None
     """The value that marks the finding."""
     blank: str | None = None
@@ -41,11 +47,21 @@ class Target(Section):
     """One label column. With two classes, they are (negative, positive)."""
 
     column: str
+    """The column of the training table. Results show `name` instead."""
     classes: tuple[str, ...]
+    name: str = ""
+    """What the results call the target: the column, unless it was inverted or renamed."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_column(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and "column" in fields and not fields.get("name"):
+            return {**fields, "name": fields["column"]}
+        return fields
 
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names in the `target` column of the results: one, or one per class."""
         if len(self.classes) == 2:
-            return (self.column,)
-        return tuple(f"{self.column}={name}" for name in self.classes)
+            return (self.name,)
+        return tuple(f"{self.name}={value}" for value in self.classes)
