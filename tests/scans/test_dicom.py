@@ -30,7 +30,7 @@ def test_the_header_is_described_without_the_patient(tmp_path):
     slices = ex.datasets(TRUTH, Manufacturer="Acme", XRayTubeCurrent=210, **details)
     scan = read(tmp_path / "a", slices[::-1])
     assert scan.header_window == (35, 90)
-    assert tuple(dict(scan.acquisition).values()) == ("Acme", None, 3, 210, 120)
+    assert tuple(dict(scan.acquisition).values())[:5] == ("Acme", None, 3, 210, 120)
     assert scan.sop_instance_uids == tuple(ds.SOPInstanceUID for ds in slices)
     assert scan.slice_numbers == tuple(range(6))
     assert ex.PATIENT_ID not in scan.patient_key

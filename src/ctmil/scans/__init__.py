@@ -1,6 +1,6 @@
 """DICOM, NIfTI and image stacks, read into one canonical `Scan`."""
 
-from ctmil.scans.finding import find_scans
+from ctmil.scans.finding import Search, find_scans, search_scans
 from ctmil.scans.geometry import Geometry
 from ctmil.scans.scan import AIR_HU, Acquisition, Scan
 from ctmil.scans.source import ScanSource, ScanWarning, read_scan
@@ -16,10 +16,12 @@ __all__ = [
     "ScanSource",
     "ScanSummary",
     "ScanWarning",
+    "Search",
     "Tissue",
     "body_mask",
     "content_hash",
     "find_scans",
     "read_scan",
+    "search_scans",
     "summarise",
 ]

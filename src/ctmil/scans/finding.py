@@ -1,15 +1,25 @@
 """Which files under a folder make up which scan, and what each scan is called."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ctmil.errors import InputError
 from ctmil.scans import names
 from ctmil.scans.grouping import groups_under
 from ctmil.scans.loose import Group
+from ctmil.scans.skipping import Skipped
 from ctmil.scans.source import ScanSource, existing
 from ctmil.wording import natural_order
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a search for scans found."""
+
+    sources: list[ScanSource]
+    skipped: list[str] = field(default_factory=list)
+    """Sentences that say what was skipped, and why."""
 
 
 def find_scans(path: Path | str) -> list[ScanSource]:
@@ -17,10 +27,19 @@ def find_scans(path: Path | str) -> list[ScanSource]:
 
     No pixels are decoded. A scan that cannot be read is listed too; its `read` says why.
     """
+    return search_scans(path).sources
+
+
+def search_scans(path: Path | str) -> Search:
+    """Works like `find_scans`, and also says what was skipped."""
     root = existing(path)
     if not root.is_dir():
-        return [ScanSource(names.stem(root), root, (root,))]
-    groups = groups_under(root)
+        return Search([ScanSource(names.stem(root), root, (root,))])
+    skipped = Skipped(root)
+    return Search(_sources(groups_under(root, skipped), root), skipped.sentences())
+
+
+def _sources(groups: list[Group], root: Path) -> list[ScanSource]:
     if all(group.kind == "nothing" for group in groups):
         raise InputError(
             f"{root}: holds no DICOM, NIfTI or image files. Give the folder of scans, with any "
@@ -52,7 +71,7 @@ def _without_misleading_aliases(sources: list[ScanSource]) -> list[ScanSource]:
 def _source(group: Group, prefixed: bool) -> ScanSource:
     name = "_".join(group.parts) if prefixed else group.parts[-1]
     tails = ["/".join(group.parts[start:]) for start in range(len(group.parts))]
-    return _named(group, name, [*tails, "_".join(group.parts)])
+    return replace(_named(group, name, [*tails, "_".join(group.parts)]), folders=group.parts[:-1])
 
 
 def _only_source(group: Group, root: Path) -> ScanSource:

@@ -7,11 +7,12 @@ from ctmil.errors import InputError
 from ctmil.scans import names
 from ctmil.scans.loose import Group, loose_groups
 from ctmil.scans.numbering import WINDOW_FOLDERS, stacks_in
+from ctmil.scans.skipping import MASKS, Skipped, own_contents
 
 _PREFERENCE = ("dicom", "nifti", "image", "unreadable")
 
 
-def groups_under(folder: Path, *, top: bool = True) -> list[Group]:
+def groups_under(folder: Path, skipped: Skipped, *, top: bool = True) -> list[Group]:
     """At least one group, of kind "nothing" where the folder holds no scan."""
     try:
         files, folders = names.contents(folder)
@@ -19,10 +20,16 @@ def groups_under(folder: Path, *, top: bool = True) -> list[Group]:
         if top:
             raise
         return [Group("unreadable", folder, ())]
-    groups = loose_groups(folder, files, top=top)
-    children = [child for child in folders if not _is_mask_folder(child)]
-    for child in children if children or groups else folders:
-        below = groups_under(child, top=False)
+    groups = loose_groups(folder, files, skipped, top=top)
+    reasons = {child: own_contents(child) for child in folders}
+    masks = [child for child in folders if _is_mask_folder(child)]
+    if groups or len(masks) < len(folders):
+        reasons |= {child: reasons[child] or MASKS for child in masks}
+    for child, reason in reasons.items():
+        if reason:
+            skipped.add(child, reason)
+            continue
+        below = groups_under(child, skipped, top=False)
         groups += [replace(group, parts=(child.name, *group.parts)) for group in below]
     scans = [group for group in groups if group.kind != "nothing"]
     everything = tuple(dict.fromkeys([*files, *(file for g in groups for file in g.files)]))

@@ -1,5 +1,6 @@
 """Stacks of PNG, JPEG, TIFF or BMP slices."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,7 +13,7 @@ from PIL import Image, ImageSequence
 
 from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
-from ctmil.scans.limits import check_size, refusing
+from ctmil.scans.limits import check_size, refusing, reserve_memory
 from ctmil.scans.numbering import WINDOW_FOLDERS, Stack, stacks_in, without_masks
 from ctmil.scans.scan import NO_AIR_HU, Notes, Scan, as_hounsfield
 from ctmil.scans.threads import map_indices
@@ -34,6 +35,7 @@ def read_images(
             raise InputError(f"{b}: has the same slice number as {a.name}. Remove one of them.")
     shape = _common_shape(stack.files)
     check_size(path, *shape)
+    reserve_memory(math.prod(shape))
     pages = map_indices(lambda index: _pages(stack.files[index]), len(stack.files))
     images = [image for file in pages for image in file]
     numbers = stack.numbers if len(images) == len(pages) else tuple(range(len(images)))

@@ -1,10 +1,12 @@
 """The largest input that is read, and the guard that turns a library's failure into a refusal."""
 
-from collections.abc import Iterator
+import errno
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
-from ctmil.errors import InputError
+from ctmil.errors import InputError, MachineError
 
 MAX_SIDE = 4096
 MAX_SLICES = 20_000
@@ -15,6 +17,9 @@ MAX_DEFLATE_RATIO = 1032
 """No deflate stream expands further, so a file that claims more is cut short or false."""
 
 EXPORT_AGAIN = "Copy or export the scan again."
+
+_MACHINE_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+_grant: ContextVar[Callable[[int], None] | None] = ContextVar("grant", default=None)
 
 
 def check_size(path: Path, slices: int, rows: int, columns: int) -> None:
@@ -29,16 +34,40 @@ def check_size(path: Path, slices: int, rows: int, columns: int) -> None:
         )
 
 
+def reserve_memory(voxels: int, bytes_per_voxel: int = 2) -> None:
+    """A reader calls this before it decodes a scan. It waits while read-ahead has no room.
+
+    The voxels are counted twice, since converting or preparing them makes a copy.
+    """
+    if grant := _grant.get():
+        grant(2 * voxels * bytes_per_voxel)
+
+
+@contextmanager
+def memory_granted_by(grant: Callable[[int], None]) -> Iterator[None]:
+    """Inside, this thread's readers pass the bytes that they need to `grant`, which may block."""
+    token = _grant.set(grant)
+    try:
+        yield
+    finally:
+        _grant.reset(token)
+
+
 @contextmanager
 def refusing(path: Path, cause: str) -> Iterator[None]:
     """Parsers fail on damaged bytes in every possible way, and may quote identifiers as they do."""
     try:
         yield
-    except InputError:
+    except (InputError, MachineError, MemoryError):
         raise
-    except MemoryError:
-        raise InputError(f"{path}: does not fit in memory. Crop or resample the scan.") from None
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{path}: {error.strerror}. Check the path and its permissions.") from None
     except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+            raise MemoryError from None
+        if isinstance(error, OSError) and error.errno in _MACHINE_FAULTS:
+            raise MachineError(
+                f"This machine failed while reading {path}: {error.strerror}. The scan is not at "
+                "fault. Run the command again once that is mended."
+            ) from None
         raise InputError(f"{path}: {cause} ({type(error).__name__}). {EXPORT_AGAIN}") from None

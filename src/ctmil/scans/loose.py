@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from ctmil.errors import InputError
 from ctmil.scans import names
 from ctmil.scans.numbering import stacks_in, without_masks
+from ctmil.scans.skipping import MASKS, Skipped
 
 if TYPE_CHECKING:
     from ctmil.scans.dicom.header import Header
@@ -32,13 +33,15 @@ class Group:
     """The name of the file or folder inside, where its folder holds nothing else."""
 
 
-def loose_groups(folder: Path, files: list[Path], *, top: bool) -> list[Group]:
+def loose_groups(folder: Path, files: list[Path], skipped: Skipped, *, top: bool) -> list[Group]:
     """Only the top folder is expected to hold many scans as loose images."""
     by_kind: dict[names.Kind, list[Path]] = defaultdict(list)
     for file in files:
         by_kind[names.kind_of(file)].append(file)
     groups = _dicom_groups(folder, by_kind["dicom"], top) if by_kind["dicom"] else []
     masks = _masks(by_kind["nifti"], [*by_kind["image"], *(g.files[0] for g in groups)])
+    for mask in sorted(masks):
+        skipped.add(mask, MASKS)
     groups += [_one_file("nifti", file) for file in by_kind["nifti"] if file not in masks]
     if by_kind["image"]:
         groups += _image_groups(folder, by_kind["image"], top)

@@ -16,7 +16,14 @@ from numpy.typing import NDArray
 from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
 from ctmil.scans.geometry import RAS_TO_LPS, Floats, Geometry, Layout
-from ctmil.scans.limits import EXPORT_AGAIN, MAX_DEFLATE_RATIO, MAX_HU, check_size, refusing
+from ctmil.scans.limits import (
+    EXPORT_AGAIN,
+    MAX_DEFLATE_RATIO,
+    MAX_HU,
+    check_size,
+    refusing,
+    reserve_memory,
+)
 from ctmil.scans.scan import AIR_HU, NO_AIR_HU, Notes, Scan, as_hounsfield
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
@@ -128,6 +135,7 @@ def _voxels(
     )
     if start + size > room or dtype.itemsize * 8 != header["bitpix"]:
         raise mismatch
+    reserve_memory(math.prod(shape), dtype.itemsize)
     stream.seek(start)
     data = np.empty(size, np.uint8)
     for at in range(0, size, _CHUNK_BYTES):

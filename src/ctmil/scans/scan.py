@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,10 @@ class Acquisition(BaseModel):
     thickness_mm: float | None = None
     tube_current_ma: float | None = None
     kvp: float | None = None
+    contrast: bool | None = None
+    """Whether the header records a contrast agent. Only DICOM can tell."""
+    description_key: str | None = None
+    """A hash of the series description. The text itself is free, and may name someone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,14 @@ class Scan:
     """Those of the notes that may call for action."""
     dicom_frames: tuple[tuple[Path, int], ...] = field(default=(), repr=False)
     """The file of each slice, and its 0-based frame there."""
+    instance_numbers: tuple[int, ...] | None = field(default=None, repr=False)
+    """The number that a DICOM viewer shows for each slice, where all have distinct ones."""
+    file_numbers: tuple[int, ...] | None = field(default=None, repr=False)
+    """The number in the name of each slice's DICOM file, where all have distinct ones."""
+    study_key: str | None = field(default=None, repr=False)
+    """A hash of the study UID, for grouping. It is None where the UID is a placeholder."""
+    age_years: float | None = field(default=None, repr=False)
+    sex: Literal["F", "M"] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         shape = np.shape(self.pixels)
@@ -67,7 +79,8 @@ class Scan:
         if self.geometry is not None:
             object.__setattr__(self, "positions_mm", self.geometry.positions_mm)
             object.__setattr__(self, "pixel_spacing_mm", self.geometry.pixel_spacing_mm)
-        for what in ("slice_numbers", "positions_mm", "sop_instance_uids"):
+        numbers = ("slice_numbers", "instance_numbers", "file_numbers")
+        for what in (*numbers, "positions_mm", "sop_instance_uids"):
             values = getattr(self, what)
             if values is not None and len(values) != shape[0]:
                 raise InputError(

@@ -17,6 +17,7 @@ _KEYWORDS = """
     PixelSpacing BitsAllocated BitsStored HighBit PixelRepresentation PixelPaddingValue
     PixelPaddingRangeLimit WindowCenter WindowWidth RescaleIntercept RescaleSlope RescaleType
     LossyImageCompression SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    PatientAge PatientSex ContrastBolusAgent ContrastBolusVolume ContrastBolusAgentSequence
 """
 _TAGS = [keyword_dict[keyword] for keyword in _KEYWORDS.split()]
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"

@@ -1,6 +1,5 @@
 """From the inventory of an export to one scan."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctmil.errors import InputError
+from ctmil.scans.dicom import details
 from ctmil.scans.dicom.header import Frame
 from ctmil.scans.dicom.inventory import Inventory
 from ctmil.scans.dicom.pixels import PixelReader, to_hounsfield
 from ctmil.scans.dicom.series import Volume, choose, volumes_in
 from ctmil.scans.dicom.stacking import check_one_grid, in_order, place
 from ctmil.scans.geometry import Layout
-from ctmil.scans.limits import EXPORT_AGAIN, check_size
-from ctmil.scans.scan import NO_AIR_HU, Acquisition, Notes, Scan
+from ctmil.scans.limits import EXPORT_AGAIN, check_size, reserve_memory
+from ctmil.scans.scan import NO_AIR_HU, Notes, Scan
 from ctmil.scans.threads import map_indices
 from ctmil.wording import listing
 
@@ -25,6 +25,8 @@ def read_dicom(name: str, path: Path, found: Inventory, series: str | None, note
     volume = _choose_volume(path, found, series, notes)
     check_one_grid(volume.frames)
     check_size(path, len(volume.frames), *volume.frames[0].header.shape)
+    rows, columns = volume.frames[0].header.shape
+    reserve_memory(len(volume.frames) * rows * columns)
     reader = PixelReader(volume.frames)
     frames = in_order(volume.frames, reader, notes)
     geometry = place(path, frames, notes)
@@ -32,7 +34,6 @@ def read_dicom(name: str, path: Path, found: Inventory, series: str | None, note
     _check_units(path, frames, pixels, notes)
     middle = frames[len(frames) // 2]
     level, width = middle.elements.hint("WindowCenter"), middle.elements.hint("WindowWidth")
-    patient = middle.header.patient
     return Scan(
         pixels,
         hounsfield=True,
@@ -40,8 +41,13 @@ def read_dicom(name: str, path: Path, found: Inventory, series: str | None, note
         geometry=geometry,
         sop_instance_uids=tuple(frame.elements.text("SOPInstanceUID") for frame in frames),
         header_window=(level, width) if level is not None and width and width > 0 else None,
-        acquisition=_acquisition(frames),
-        patient_key=hashlib.sha256(patient.encode()).hexdigest()[:32] if patient else None,
+        acquisition=details.acquisition(frames),
+        patient_key=details.key_of(middle.header.patient),
+        study_key=details.study_key(middle.header.study),
+        age_years=details.age_years(middle.elements),
+        sex=details.sex(middle.elements),
+        instance_numbers=details.instance_numbers(frames),
+        file_numbers=details.file_numbers(frames),
         notes=notes.all,
         warnings=notes.warnings,
         dicom_frames=tuple((frame.path, frame.index) for frame in frames),
@@ -172,18 +178,3 @@ def _check_units(path: Path, frames: Sequence[Frame], pixels: NDArray[Any], note
         notes.warn(f"No value is below {NO_AIR_HU} HU, as air would be. Check the rescale.")
     if elements.text("LossyImageCompression") == "01":
         notes.tell("The pixels have been through lossy compression.")
-
-
-def _acquisition(frames: Sequence[Frame]) -> Acquisition:
-    def median(keyword: str) -> float | None:
-        values = [value for frame in frames if (value := frame.elements.hint(keyword))]
-        return float(np.median(values)) if values else None
-
-    elements = frames[len(frames) // 2].elements
-    return Acquisition(
-        maker=elements.text("Manufacturer") or None,
-        kernel=elements.text("ConvolutionKernel") or None,
-        thickness_mm=median("SliceThickness"),
-        tube_current_ma=median("XRayTubeCurrent"),
-        kvp=median("KVP"),
-    )
