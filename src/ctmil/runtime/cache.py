@@ -1,5 +1,6 @@
-"""Where work is kept between runs."""
+"""The cache keeps work between runs, in a marked folder that ctmil alone fills."""
 
+import errno
 import os
 import shutil
 import time
@@ -7,20 +8,23 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from filelock import BaseFileLock, FileLock, Timeout
 from platformdirs import user_cache_path
 
-from ctmil.errors import InputError
+from ctmil.errors import InputError, MachineError
 from ctmil.runtime.files import fingerprint, remove_partials, require_shared
 from ctmil.runtime.ranks import ranks
 
 Kind = Literal["summaries", "images", "features", "encoders", "sheets"]
 
-# Raise this when the same scan and settings come to give other summaries, images or features.
-_VERSION = 1
+_RELEASE = version("ctmil")
+# Raise this when, within a release, the same scan and settings come to give other entries.
+_VERSION = 2
+_MARK = ".ctmil-cache"
 _DEFAULT_LIMIT_GB = 50
 # File times can lag the clock, and some file systems round them to seconds.
 _CLOCK_SLACK_SECONDS = 2
@@ -36,7 +40,9 @@ class Entry:
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("CTMIL_CACHE") or user_cache_path("ctmil")).expanduser()
+    """The cache lies one level below CTMIL_CACHE, which may hold the user's own files too."""
+    place = os.environ.get("CTMIL_CACHE") or user_cache_path("ctmil")
+    return Path(place).expanduser() / "ctmil-cache"
 
 
 def limit_bytes() -> float:
@@ -48,8 +54,8 @@ def limit_bytes() -> float:
 
 
 def cache_path(kind: Kind, *key: Any) -> Path:
-    """The place of one entry, which counts as used from now."""
-    path = _folder(kind) / fingerprint(_VERSION, *key)
+    """Returns the place of one entry, which counts as used from now."""
+    path = _folder(kind) / fingerprint(_RELEASE, _VERSION, *key)
     with suppress(OSError):
         os.utime(path)
     return path
@@ -58,7 +64,7 @@ def cache_path(kind: Kind, *key: Any) -> Path:
 @contextmanager
 def using_cache() -> Iterator[None]:
     """Keeps the entries used inside from being pruned, and afterwards prunes to the limit."""
-    with ranks().hold(_leased()):
+    with _blaming_the_machine(), ranks().hold(_leased()):
         require_shared(cache_root(), "CTMIL_CACHE")
         yield
 
@@ -75,9 +81,9 @@ def _leased() -> Iterator[None]:
 
 
 def entries() -> list[Entry]:
-    """Only what ctmil named: the folder may be one that holds other things too."""
+    """Lists what ctmil named in its marked folder. Nothing else is ever removed."""
     found = []
-    for kind in get_args(Kind):
+    for kind in get_args(Kind) if os.access(cache_root() / _MARK, os.F_OK) else ():
         for path in (cache_root() / kind).glob("[0-9a-f]" * 32):
             with suppress(OSError):
                 size = sum(file.stat().st_size for file in [path, *path.glob("*")])
@@ -86,8 +92,8 @@ def entries() -> list[Entry]:
 
 
 def prune(limit: float) -> None:
-    """Removes the longest unused first, but nothing that a running job has used."""
-    with _turn():
+    """Removes the longest unused entries first, but none that a running job has used."""
+    with _blaming_the_machine(), _turn():
         _prune(limit)
 
 
@@ -124,16 +130,40 @@ def _oldest_lease() -> float:
 
 
 def _folder(name: str) -> Path:
-    """Entries hold patients' pixels, so only the owner may enter."""
+    """Makes a folder in the cache. Entries hold patients' pixels, so only the owner may enter."""
     root = cache_root()
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The mark is sought after the contents, because another run may be making both right now.
+        if not any(root.iterdir()):
+            (root / _MARK).touch()
+        if not (root / _MARK).exists():
+            raise MachineError(
+                f"{root} holds files but was not made by ctmil, which leaves it alone. "
+                "Set CTMIL_CACHE to another folder."
+            )
         (root / name).mkdir(mode=0o700, exist_ok=True)
-        if (root / name).stat().st_mode & 0o077:
-            (root / name).chmod(0o700)
     except OSError as error:
-        raise InputError(
-            f"{root}: a private cache cannot be made ({error.strerror}). "
-            "Set CTMIL_CACHE to a folder of your own."
-        ) from None
+        raise _unwritable(error.strerror) from None
+    if not os.access(root / name, os.W_OK):
+        raise _unwritable("it is read-only")
     return root / name
+
+
+@contextmanager
+def _blaming_the_machine() -> Iterator[None]:
+    """Turns a failure on the cache's files into a MachineError. A full disk has its own message."""
+    try:
+        yield
+    except OSError as error:
+        ours = Path(str(error.filename)).is_relative_to(cache_root())
+        if not ours or error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise _unwritable(error.strerror) from None
+
+
+def _unwritable(cause: str | None) -> MachineError:
+    return MachineError(
+        f"{cache_root()}: the cache cannot be written ({cause}). "
+        "Set CTMIL_CACHE to a folder that you can write to."
+    )

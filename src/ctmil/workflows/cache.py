@@ -1,4 +1,4 @@
-"""`ctmil cache`: what the cache holds."""
+"""`ctmil cache` shows what the cache holds, and can empty it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ctmil.report.text import Summary
 from ctmil.runtime.cache import cache_root, entries, limit_bytes, prune
+from ctmil.workflows.calling.command import command
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,13 @@ class CacheState:
         return Summary(
             [["kind", "GB"], *([kind, f"{size / 1e9:.2f}"] for kind, size in sizes.items())],
             [
-                f"Folder (CTMIL_CACHE): {self.folder}",
+                f"Folder (inside CTMIL_CACHE): {self.folder}",
                 f"Limit between runs (CTMIL_CACHE_GB): {self.limit_bytes / 1e9:g} GB",
             ],
         )
 
 
+@command()
 def cache(*, clear: bool = False) -> CacheState:
     """`clear` first removes all that no running job uses."""
     if clear:
