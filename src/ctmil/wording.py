@@ -17,7 +17,8 @@ def quoted(items: Iterable[str], most: int = 20) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def on_lines(lines: Iterable[int]) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cohort.making import broken, cohort_of, fatal, notes, plain, scan, scans
+from tests.cohort.making import broken, cohort_of, fatal, plain, scan, scans
 
 UIDS = [
     scan("a", 2, sop_instance_uids=("ID_a1", "ID_a0")),
@@ -65,8 +65,8 @@ def test_faults_in_the_long_table(tmp_path):
 
 def test_frames_of_one_file_need_numbers(tmp_path):
     found = [scan(name, 2, sop_instance_uids=(name * 2,) * 2) for name in "ab"]
-    text = "sop_instance_uid,slice,y\naa,1,1\nbb,,0\n"
-    assert by_scan(cohort_of(tmp_path, text, found)) == {"a": (1, [None, 1]), "b": (0, None)}
+    text = "sop_instance_uid,slice,y\naa,1,1\naa,0,0\nbb,,0\n"
+    assert by_scan(cohort_of(tmp_path, text, found)) == {"a": (1, [0, 1]), "b": (0, None)}
 
 
 @pytest.mark.parametrize(
@@ -88,8 +88,11 @@ def test_slice_faults(tmp_path, rows, first, message):
 
 
 def test_counting_from_one_is_doubted_even_when_it_fits(tmp_path):
-    assert "subtract 1" in notes(cohort_of(tmp_path, "scan,slice,y\na,1,0\na,2,1\n", scans("a")))
-    assert not notes(cohort_of(tmp_path, "scan,slice,y\na,0,0\na,1,1\n", scans("a")))
+    text = "scan,slice,y\na,1,0\na,2,1\n"
+    assert "subtract 1" in fatal(cohort_of(tmp_path, text, scans("a")))
+    told = cohort_of(tmp_path, text, scans("a"), slice_numbers="index")
+    assert by_scan(told) == {"a": (1, [None, 0, 1])}
+    assert not cohort_of(tmp_path, "scan,slice,y\na,0,0\na,1,1\n", scans("a")).problems
 
 
 def test_a_slice_table_read_as_scans_points_to_the_option(tmp_path):

@@ -63,6 +63,13 @@ LABEL_OPTIONS = [
         option(f"{role}_column", str, f"The column that names the {role}.", panel=_TABLE)
         for role in ("scan", "slice", "patient")
     ),
+    option(
+        "slice_numbers",
+        str,
+        "What slice numbers are: instance (as a DICOM viewer shows them), index (from 0 at the "
+        "feet) or file (as in the file names).",
+        panel=_TABLE,
+    ),
     option("positive", str, "The value that marks the finding.", panel=_TABLE),
     option("blank", str, "What an empty label stands for; otherwise it is unknown.", panel=_TABLE),
     option("sheet", str, "The sheet of a workbook.", panel=_TABLE),

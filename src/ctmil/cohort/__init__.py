@@ -6,6 +6,7 @@ from ctmil.cohort.description import describe
 from ctmil.cohort.folds import stratified_folds
 from ctmil.cohort.labels import Labels, read_labels
 from ctmil.cohort.names import match_names
+from ctmil.cohort.slices import place_slices
 from ctmil.cohort.table import TextTable, read_table
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "describe",
     "match_names",
     "output_spans",
+    "place_slices",
     "read_labels",
     "read_table",
     "stratified_folds",

@@ -1,6 +1,7 @@
 """Joins the scans that were found with the labels table, and lists every problem on the way."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,11 +10,13 @@ from ctmil.cohort import splitting, words
 from ctmil.cohort.cases import Case, Cohort, Surveyed
 from ctmil.cohort.labels import Labels
 from ctmil.cohort.ledger import Ledger
-from ctmil.cohort.merging import Merged, merge_rows
+from ctmil.cohort.merging import Merged, merge_rows, slice_cells
 from ctmil.cohort.patients import grouped, name_patients
 from ctmil.cohort.rows import rows_by_scan
+from ctmil.cohort.slices import settle_numbers
 from ctmil.cohort.tasks import apply_task
 from ctmil.config.settings import Task
+from ctmil.errors import InputError
 from ctmil.scans import ScanSummary
 from ctmil.scans.embeddings import describe_shape
 from ctmil.wording import counted, on_lines, quoted
@@ -30,20 +33,24 @@ def assemble(
     seed: int,
     skip_unreadable: bool = False,
     tasks: Sequence[Task] = ("separate",),
+    skipped: Sequence[str] = (),
 ) -> Cohort:
     """The cohort, with its problems listed and not raised: see `Cohort.raise_if_fatal`.
 
     Without `labels`, every readable scan is a case. Without `folds`, no case has a fold; with
     it, the table's own folds are used if it has any. `skip_unreadable` lets labelled scans be
     unreadable or missing. The folds must have room for the classes of each of the `tasks`.
+    `skipped` says what the search for scans passed over.
     """
     if twice := [name for name, n in Counter(s.source.name for s in surveyed).items() if n > 1]:
         raise ValueError(f"scan names must be distinct: {quoted(twice)}")
     ledger = Ledger()
+    for sentence in skipped:
+        ledger.note(sentence)
     readable = {item.source.name: item.summary for item in surveyed if item.summary is not None}
     rows: Rows = {}
     if labels is None:
-        merged = {name: Merged(np.zeros(0, np.float32), None, {}, ()) for name in readable}
+        merged = {name: Merged(np.zeros(0, np.float32), None, {}, {}) for name in readable}
         stated = {}
     else:
         for note in labels.notes:
@@ -74,17 +81,17 @@ def assemble(
     targets = labels.targets if labels is not None else ()
 
     fold_names: dict[int, str] = {}
-    if not cases:
+    if not cases and not ledger.widespread:
         needed = "can be read" if labels is None else "is both readable and labelled"
         ledger.fatal(f"No scan {needed}, of {len(surveyed):,} found.")
-    elif folds is not None:
+    elif cases and folds is not None:
         if labels is None or labels.folds is None:
             split, drawn = splitting.draw_folds(cases, folds, seed, ledger), True
         else:
             cells = {name: _known_cells(labels.folds, rows[name]) for name in merged}
             split, drawn = splitting.table_folds(cases, cells, labels.path, ledger), False
         cases, fold_names = split
-        for task in dict.fromkeys(tasks):
+        for task in dict.fromkeys(() if ledger.widespread else tasks):
             asked = apply_task(Cohort(tuple(cases), targets), task)
             split = list(asked.cases), fold_names
             splitting.check_class_sizes(split, asked.targets, ledger, drawn=drawn)
@@ -102,7 +109,7 @@ def _merge(
     readable: Mapping[str, ScanSummary], labels: Labels, rows: Rows, ledger: Ledger
 ) -> dict[str, Merged]:
     """The labels of the readable scans that have any."""
-    merged, blank = {}, []
+    used, blank = {}, []
     for name, summary in readable.items():
         if name not in rows:
             ledger.exclude(name, "it has no row in the table")
@@ -110,9 +117,21 @@ def _merge(
             ledger.exclude(name, "its labels are blank")
             blank.append(name)
         else:
-            merged[name] = merge_rows(name, summary, labels, rows[name])
-    faults = [fault for scan in merged.values() for fault in scan.faults]
-    ledger.each(faults, fatal=True)
+            used[name] = summary
+    numbers, doubt = labels.slice_numbers, None
+    if labels.slices is not None and numbers is None:
+        cells = {name: slice_cells(used[name], labels, rows[name]).values() for name in used}
+        try:
+            numbers = settle_numbers(cells, used, labels.path)
+        except InputError as error:
+            ledger.fatal(doubt := str(error), len(used))
+    merged = {name: merge_rows(name, used[name], labels, rows[name], numbers) for name in used}
+    faults: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, scan in merged.items():
+        for kind, message in scan.faults.items():
+            faults[kind][name] = message
+    for messages in () if doubt else faults.values():
+        ledger.each(messages, fatal=True)
     if rowless := [name for name in readable if name not in rows]:
         ledger.note(
             f"{labels.path}: no row for {counted(len(rowless), 'scan')}: {quoted(rowless)}. "
@@ -123,27 +142,7 @@ def _merge(
             f"{labels.path}: only blank labels for {counted(len(blank), 'scan')}: {quoted(blank)}. "
             "Left out, as a blank is unknown. If it stands for a class, say so with --blank VALUE."
         )
-    if not faults:
-        _report_numbering(readable, merged, labels, ledger)
     return merged
-
-
-def _report_numbering(
-    readable: Mapping[str, ScanSummary],
-    merged: Mapping[str, Merged],
-    labels: Labels,
-    ledger: Ledger,
-) -> None:
-    """A table that counts from 1 and never reaches a last slice is off by one without a fault."""
-    if labels.slices is None or labels.uids is not None:
-        return
-    from_zero = all(readable[name].slice_numbers[0] == 0 for name in merged)
-    numbers = {words.integer(cell) for cell in set(labels.slices)}
-    if merged and from_zero and 1 in numbers and 0 not in numbers:
-        ledger.note(
-            f"{labels.path}: slice 1 is named but never slice 0. These scans count their slices "
-            "from 0, feet to head: if the table counts from 1, subtract 1."
-        )
 
 
 def _stated_patients(
@@ -151,12 +150,12 @@ def _stated_patients(
 ) -> dict[str, str]:
     if labels.patients is None:
         return {}
-    stated, faults = {}, []
+    stated, faults = {}, {}
     for name, own in rows.items():
         if name in readable and (cells := _known_cells(labels.patients, own)):
             stated[name] = cells[0]
             if len(set(map(words.folded, cells))) > 1:
-                faults.append(
+                faults[name] = (
                     f"{labels.path}, {on_lines(labels.lines[row] for row in own)}: scan {name!r} "
                     "is given to several patients. Keep one."
                 )
@@ -171,22 +170,28 @@ def _known_cells(column: Sequence[str], rows: Sequence[int]) -> list[str]:
 def _report_unreadable(
     surveyed: Sequence[Surveyed], labels: Labels | None, rows: Rows, ledger: Ledger, skip: bool
 ) -> None:
+    """Scans that fail for one reason, such as a forgotten --offset, make one problem."""
+    by_cause: dict[tuple[bool, str], dict[str, str]] = defaultdict(dict)
     for item in surveyed:
         if item.summary is not None:
             continue
         name, reason = item.source.name, item.error or "it cannot be read"
         ledger.exclude(name, reason)
-        message = f"Scan {name!r} cannot be read: {reason.rstrip('.')}."
-        if skip or (labels is not None and not labels.labelled(rows.get(name, ()))):
-            ledger.note(f"{message} Left out.")
-        else:
-            ledger.fatal(f"{message} To go on without it, pass --skip-unreadable.")
+        fatal = not skip and (labels is None or bool(labels.labelled(rows.get(name, ()))))
+        outcome = "To go on without it, pass --skip-unreadable." if fatal else "Left out."
+        # The cause is the message without the paths and numbers that differ between scans.
+        cause = re.sub(r"\S*[\d/\\]\S*", "", reason.replace(str(item.source.path), ""))
+        by_cause[fatal, cause][name] = (
+            f"Scan {name!r} cannot be read: {reason.rstrip('.')}. {outcome}"
+        )
+    for (fatal, _), messages in by_cause.items():
+        ledger.each(messages, fatal=fatal, most=20 if fatal else len(messages))
 
 
 def _report_duplicates(
     readable: Mapping[str, ScanSummary], merged: Mapping[str, Merged], ledger: Ledger
 ) -> None:
-    agreeing, conflicting = [], []
+    agreeing, conflicting = {}, {}
     for same in grouped({name: summary.input_hash for name, summary in readable.items()}):
         if len(same) < 2:
             continue
@@ -195,9 +200,9 @@ def _report_duplicates(
         start = f"Scans {quoted(same, 8)} are duplicates, with identical {content}"
         of_slices = [copy.slice_labels for copy in copies if copy.slice_labels is not None]
         if _disagree([copy.labels for copy in copies]) or _disagree(of_slices):
-            conflicting.append(f"{start} but conflicting labels. Correct or remove one.")
+            conflicting[same[0]] = f"{start} but conflicting labels. Correct or remove one."
         else:
-            agreeing.append(f"{start}. They count as one patient.")
+            agreeing[same[0]] = f"{start}. They count as one patient."
     ledger.each(conflicting, fatal=True)
     ledger.each(agreeing, fatal=False)
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from ctmil.cohort import rsna, words
 from ctmil.cohort.classes import LabelColumn
+from ctmil.cohort.slices import implied_numbers
 from ctmil.cohort.table import TextTable, column_key, read_table
-from ctmil.config.inputs import Table, Target
+from ctmil.config.inputs import SliceNumbers, Table, Target
 from ctmil.errors import InputError, nearest
 from ctmil.wording import counted, on_lines, quoted
 
@@ -41,6 +42,8 @@ class Labels:
     """The columns that have none of these roles."""
     notes: tuple[str, ...] = ()
     """Readings of the table that the user should hear of."""
+    slice_numbers: SliceNumbers | None = None
+    """What the numbers in `slices` are, if the user or the column's name says so."""
 
     @property
     def per_slice(self) -> bool:
@@ -123,6 +126,7 @@ def read_labels(
         folds=cells(roles.fold),
         columns={name: text.cells[name] for name in free if name not in names},
         notes=tuple(notes),
+        slice_numbers=table.slice_numbers or implied_numbers(roles.slice or ""),
     )
 
 

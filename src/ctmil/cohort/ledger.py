@@ -1,29 +1,43 @@
 """Collects problems and exclusions, so that one pass reports them all."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from ctmil.cohort.cases import Exclusion, Problem
-from ctmil.wording import counted
+from ctmil.wording import counted, quoted
 
-_MOST_OF_A_KIND = 20
+_WIDESPREAD = 3
 
 
 class Ledger:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self.exclusions: list[Exclusion] = []
+        self.widespread = False
+        """One mistake has spoilt several scans, so whatever is counted afterwards will be off."""
 
-    def fatal(self, message: str) -> None:
+    def fatal(self, message: str, scans: int = 0) -> None:
+        """`scans` is the number of scans that the problem spoils."""
         self.problems.append(Problem(message, fatal=True))
+        self.widespread |= scans >= _WIDESPREAD
 
     def note(self, message: str) -> None:
         self.problems.append(Problem(message, fatal=False))
 
-    def each(self, messages: Sequence[str], *, fatal: bool) -> None:
-        """Problems of one kind, cut short so that they do not bury the others."""
-        self.problems += [Problem(message, fatal) for message in messages[:_MOST_OF_A_KIND]]
-        if (more := len(messages) - _MOST_OF_A_KIND) > 0:
-            self.problems.append(Problem(f"And {counted(more, 'more problem')} like it.", fatal))
+    def each(
+        self, messages: Mapping[str, str], *, fatal: bool, noun: str = "scan", most: int = 8
+    ) -> None:
+        """Reports faults of one kind as one problem: the first in full, and the others by name."""
+        if not messages:
+            return
+        first, *others = messages
+        message = messages[first]
+        if others:
+            more = counted(len(others), f"more {noun}")
+            message += f" The same goes for {more}: {quoted(others, most)}."
+        if fatal:
+            self.fatal(message, len(messages))
+        else:
+            self.note(message)
 
     def exclude(self, scan: str, reason: str) -> None:
         self.exclusions.append(Exclusion(scan, reason))

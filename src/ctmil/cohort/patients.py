@@ -29,11 +29,11 @@ def name_patients(
     for same in grouped({scan: summary.input_hash for scan, summary in scans.items()}):
         groups.join(same)
     used = sorted(used, key=natural_order)
-    unnamed, overruled = set(used) - set(stated), []
+    unnamed, overruled = set(used) - set(stated), {}
     for same in _by_header(scans, bool(unnamed), ledger):
         named = {groups.root(scan) for scan in same if scan in stated}
         if len(named) > 1 and unnamed.isdisjoint(same):
-            overruled.append(
+            overruled[same[0]] = (
                 f"Scans {quoted(same, 8)} share a patient ID in their headers, but the table "
                 "names several patients. The table is followed: check that it is right."
             )

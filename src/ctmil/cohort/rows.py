@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from ctmil.cohort import names
 from ctmil.cohort.cases import Surveyed
@@ -35,13 +36,14 @@ def rows_by_scan(
             lost[name].append(row)
 
     ledger.each(
-        [
-            f"{labels.path}: {_cited(name, own, labels)} fits several scans "
-            f"({quoted((surveyed[index].source.name for index in fits[name]), 5)}). "
+        {
+            _shown(name, own, labels): f"{labels.path}: {_cited(name, own, labels)} fits several "
+            f"scans ({quoted((surveyed[index].source.name for index in fits[name]), 5)}). "
             "Write the name of one in full."
             for name, own in unclear.items()
-        ],
+        },
         fatal=True,
+        noun="name",
     )
     _report_lost(lost, surveyed, labels, ledger, skip)
     return dict(rows)
@@ -67,7 +69,7 @@ def _report_lost(
     skip: bool,
 ) -> None:
     missed = {name: known for name, rows in lost.items() if (known := labels.labelled(rows))}
-    tell = ledger.note if skip else ledger.fatal
+    tell = ledger.note if skip else partial(ledger.fatal, scans=len(missed))
     outcome = "Left out." if skip else "Or go on without them with --skip-unreadable."
     if nameless := missed.pop("", None):
         lines = on_lines(labels.lines[row] for row in nameless)
@@ -78,8 +80,7 @@ def _report_lost(
             cause, remedy = "a label without a scan's name", "Name the scan in every row."
         tell(f"{labels.path}, {lines}: {cause}. {'' if skip else remedy + ' '}{outcome}")
     for name, rows in missed.items():
-        shown = f"({on_lines(labels.lines[row] for row in rows)})" if names.is_uid(name) else name
-        ledger.exclude(shown, "it is in the table, but no scan was found")
+        ledger.exclude(_shown(name, rows, labels), "it is in the table, but no scan was found")
     if missed:
         examples = quoted((item.source.name for item in surveyed[:3]), 3)
         remedy = f"Correct the names (scans are named like {examples}) or add the scans. "
@@ -91,6 +92,10 @@ def _report_lost(
     if idle := [rows for name, rows in lost.items() if name and name not in missed]:
         lines = on_lines(labels.lines[row] for rows in idle for row in rows)
         ledger.note(f"{labels.path}, {lines}: neither a label nor a scan. Left out.")
+
+
+def _shown(name: str, rows: Sequence[int], labels: Labels) -> str:
+    return f"({on_lines(labels.lines[row] for row in rows)})" if names.is_uid(name) else name
 
 
 def _cited(name: str, rows: Sequence[int], labels: Labels) -> str:

@@ -26,7 +26,8 @@ def draw_folds(cases: Sequence[Case], folds: int, seed: int, ledger: Ledger) -> 
     if (count := len(set(patients))) < folds:
         ledger.fatal(
             f"{counted(count, 'patient')} cannot fill {folds} folds. "
-            "Add patients, or use fewer folds with --set validation.folds=N."
+            "Add patients, or use fewer folds with --set validation.folds=N.",
+            len(cases),
         )
     labels = np.stack([case.labels for case in cases])
     if any(case.slice_labels is not None for case in cases):
@@ -56,19 +57,21 @@ def table_folds(
         held[case.patient].update(numbers[cell] for cell in cells[case.name])
         scans[case.patient].append(case.name)
     ledger.each(
-        [
-            f"{path}: patient {patient!r} (scans {quoted(scans[patient], 8)}) is in the folds "
-            f"{listing(names[fold] for fold in sorted(folds))}. Put a patient's scans, and "
+        {
+            patient: f"{path}: patient {patient!r} (scans {quoted(scans[patient], 8)}) is in the "
+            f"folds {listing(names[fold] for fold in sorted(folds))}. Put a patient's scans, and "
             "scans with identical pixels, in one fold."
             for patient, folds in held.items()
             if len(folds) > 1
-        ],
+        },
         fatal=True,
+        noun="patient",
     )
     if foldless := [case.name for case in cases if not held[case.patient]]:
         ledger.fatal(
             f"{path}: no fold for {counted(len(foldless), 'scan')}: {quoted(foldless)}. "
-            "Fill in the fold column, or remove it to have folds drawn."
+            "Fill in the fold column, or remove it to have folds drawn.",
+            len(foldless),
         )
     if len(names) == 1:
         ledger.fatal(
@@ -84,6 +87,7 @@ def check_class_sizes(
     """With slice labels, a patient is in every class that one of their slices is in."""
     cases, names = split
     fold_of = {case.patient: case.fold for case in cases}
+    too_small, uneven = {}, {}
     for target, span in output_spans(targets):
         of_scans = np.stack([class_members(case.labels[span]) for case in cases])
         member = of_scans.copy()
@@ -96,14 +100,15 @@ def check_class_sizes(
             subject = f"Class {name!r} of {target.name!r} has {counted(len(patients), 'patient')}"
             fullest = max(names, key=lambda fold: sizes[fold], default=0)
             left = len(patients) - (sizes[fullest] if len(names) > 1 else 0)
+            key = f"{target.name} = {name}"
             if left < _LEAST_TRAINING_PATIENTS:
-                ledger.fatal(
+                too_small[key] = (
                     f"{subject}, too few for {counted(len(names), 'fold')}: each fold needs "
                     f"{_LEAST_TRAINING_PATIENTS} outside it to train on. "
                     + _remedy(len(patients), names.get(fullest, ""), drawn)
                 )
             elif without := [names[fold] for fold in names if not sizes[fold]]:
-                ledger.note(
+                uneven[key] = (
                     f"{subject} and none in fold {listing(without, 8)}, where some per-fold "
                     "figures will be undefined."
                 )
@@ -113,6 +118,12 @@ def check_class_sizes(
                     "some figures for scans will be undefined. A scan is negative only when all "
                     "its slices are labelled so, or a row with a blank slice says so."
                 )
+    if len(too_small) > 2:
+        ledger.each(too_small, fatal=True, noun="class")
+    else:
+        for message in too_small.values():
+            ledger.fatal(message)
+    ledger.each(uneven, fatal=False, noun="class")
 
 
 def _seen_in_slices(case: Case) -> np.ndarray:

@@ -18,8 +18,11 @@ class Summary:
 
     rows: Sequence[Sequence[str]]
     lines: Sequence[str] = ()
+    opening: Sequence[str] = ()
+    """The lines above the table."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield from (Segment(f"{line}\n") for line in self.opening)
         if self.rows:
             table = Table(box=box.SIMPLE_HEAD)
             for heading in self.rows[0]:

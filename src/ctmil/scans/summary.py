@@ -1,5 +1,7 @@
 """What is worth remembering about a scan once its pixels are gone."""
 
+from typing import Literal
+
 import numpy as np
 import xxhash
 from pydantic import BaseModel, ConfigDict
@@ -38,6 +40,11 @@ class ScanSummary(BaseModel):
     """None for embeddings that came without their scan."""
     anatomy: Anatomy
     embedded: Embedded | None = None
+    instance_numbers: tuple[int, ...] | None = None
+    file_numbers: tuple[int, ...] | None = None
+    study_key: str | None = None
+    age_years: float | None = None
+    sex: Literal["F", "M"] | None = None
 
     @property
     def input_hash(self) -> str:
@@ -74,4 +81,9 @@ def summarise(scan: Scan) -> ScanSummary:
         warnings=scan.warnings,
         tissue=tissue,
         anatomy=judge_anatomy(tissue) if scan.hounsfield else "unknown",
+        instance_numbers=scan.instance_numbers,
+        file_numbers=scan.file_numbers,
+        study_key=scan.study_key,
+        age_years=scan.age_years,
+        sex=scan.sex,
     )

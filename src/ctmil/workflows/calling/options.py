@@ -24,6 +24,7 @@ class LabelOptions(ScanOptions, total=False):
     label: str | Sequence[str] | None
     scan_column: str | None
     slice_column: str | None
+    slice_numbers: str | None
     patient_column: str | None
     positive: str | int | None
     blank: str | int | None
@@ -43,7 +44,7 @@ _KEYS = {
     "label": "table.labels",
     **{name: name for name in ("seed", "skip_unreadable")},
     **{name: f"reading.{name}" for name in ("series", "offset", "prewindowed")},
-    **{name: f"table.{name}" for name in ("positive", "blank", "sheet")},
+    **{name: f"table.{name}" for name in ("positive", "blank", "sheet", "slice_numbers")},
     **{f"{role}_column": f"table.{role}_column" for role in ("scan", "slice", "patient", "fold")},
 }
 

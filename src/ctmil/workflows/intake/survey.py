@@ -1,26 +1,30 @@
 """Reading every scan once, to learn what it is before any work is done on it."""
 
+import errno
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ctmil.cohort import Cohort, Labels, Surveyed, assemble, match_names
-from ctmil.cohort.sources import find_sources
+from ctmil.cohort.sources import search_sources
 from ctmil.cohort.tasks import apply_task
 from ctmil.config.inputs import Reading
 from ctmil.config.settings import Settings, Task
-from ctmil.errors import InputError
+from ctmil.errors import InputError, MachineError
 from ctmil.preprocessing.choice import choose_recipe
 from ctmil.preprocessing.prepare import Recipe
-from ctmil.runtime.cache import cache_path
+from ctmil.runtime.cache import cache_path, cache_root
 from ctmil.runtime.files import fingerprint, write_text
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import say, track
 from ctmil.runtime.ranks import ranks
 from ctmil.scans import Scan, ScanSource, ScanSummary, summarise
 from ctmil.scans.embeddings import Inputs, read_embeddings, summarise_embeddings
+from ctmil.wording import listing
 
 _REMARKS_SHOWN = 12
+_SCANS_NAMED = 5
 
 
 Keep = Callable[[Scan, ScanSummary], object]
@@ -41,7 +45,8 @@ def gather(
     `tasks` are those that the caller will apply, if not the settings' own. `keep` is shown each
     scan that has to be read, unless the table names only others.
     """
-    sources = find_sources(scans, with_scans)
+    search = search_sources(scans, with_scans)
+    sources = search.sources
     own, named = share_of(sources), {source.name for source in sources}
     if keep and labels and labels.scans:
         fits = match_names(set(labels.scans), sources).values()
@@ -59,6 +64,7 @@ def gather(
         seed=settings.seed if fold_seed is None else fold_seed,
         skip_unreadable=settings.skip_unreadable,
         tasks=tasks or [settings.task],
+        skipped=search.skipped,
     )
     return apply_task(cohort, settings.task)
 
@@ -77,6 +83,8 @@ def admit(cohort: Cohort) -> None:
     """Stops on the fatal problems, and otherwise tells of the rest."""
     cohort.raise_if_fatal()
     tell(remarks(cohort))
+    if cohort.fold_names and cohort.patient_caveat:
+        say(cohort.patient_caveat)
 
 
 def recipe_for(settings: Settings, cohort: Cohort) -> Recipe:
@@ -95,9 +103,13 @@ def refuse_unfit(recipe: Recipe, cohort: Cohort) -> None:
 
 
 def remarks(cohort: Cohort) -> list[str]:
-    """The problems that stop nothing, then what the reader said of each scan."""
+    """The problems that stop nothing, then what the reader said of the scans."""
+    scans_by_note = defaultdict(list)
+    for case in cohort.cases:
+        for note in case.summary.notes:
+            scans_by_note[note].append(case.name)
     return [problem.message for problem in cohort.problems if not problem.fatal] + [
-        f"{case.name}: {note}" for case in cohort.cases for note in case.summary.notes
+        f"{listing(scans, _SCANS_NAMED)}: {note}" for note, scans in scans_by_note.items()
     ]
 
 
@@ -141,6 +153,7 @@ def file_stamps(source: ScanSource) -> str:
 
 
 def survey(source: ScanSource, reading: Reading, keep: Keep | None = None) -> Surveyed:
+    """Only an `InputError` is the scan's fault. A fault of the machine stops the command."""
     try:
         if source.embeddings is None:
             return Surveyed(source, _summary(source, reading, keep))
@@ -153,13 +166,21 @@ def survey(source: ScanSource, reading: Reading, keep: Keep | None = None) -> Su
 
 
 def _summary(source: ScanSource, reading: Reading, keep: Keep | None) -> ScanSummary:
-    entry = cache_path("summaries", file_stamps(source), reading)
+    entry = cache_path("summaries", file_stamps(source), reading, [*ScanSummary.model_fields])
     with suppress(OSError, ValueError):
         return ScanSummary.model_validate_json(entry.read_bytes())
     summary = summarise(scan := source.read(reading))
-    write_text(entry, summary.model_dump_json(exclude={"embedded"}))
-    if keep:
-        # A scan that does not suit is refused later, and only if it is used.
-        with suppress(InputError):
-            keep(scan, summary)
+    try:
+        write_text(entry, summary.model_dump_json(exclude={"embedded"}))
+        if keep:
+            # A scan that does not suit is refused later, and only if it is used.
+            with suppress(InputError):
+                keep(scan, summary)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise  # The command words a full disk, wherever it strikes.
+        raise MachineError(
+            f"The cache in {cache_root()} cannot be written: {error.strerror}. "
+            "Set CTMIL_CACHE to a folder that can."
+        ) from error
     return summary
