@@ -161,7 +161,7 @@ REFUSALS = {
     "no scanner gives": with_last(RescaleSlope=100),
     "2 studies": ex.datasets(TRUTH) + ex.datasets(TRUTH, study=2),
     "3 volumes": [ds for series in (1, 2, 3) for ds in ex.datasets(TRUTH, series=series)],
-    "is coronal": ex.datasets(CORONAL),
+    "is coronal": ex.datasets(CORONAL)[:5],
     "modality MR": ex.datasets(TRUTH, Modality="MR"),
     "marked as modality CU": with_last(Modality="CU"),
     "marked as a derived map": with_last(RescaleType="HV"),

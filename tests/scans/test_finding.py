@@ -59,7 +59,7 @@ def test_what_cannot_be_read_is_still_listed(tmp_path):
     (tmp_path / "packed.zip").write_text("PK")
     (tmp_path / "short.nii.gz").write_text("")
     dicom(tmp_path / "mr", 2, Modality="MR", SOPClassUID="1.2.840.10008.5.1.4.1.1.4")
-    unreadable = dict.fromkeys(["empty", "noise", "packed.zip", "short", "mr"])
+    unreadable = dict.fromkeys(["empty", "noise", "packed", "short", "mr"])
     assert slices_by_name(tmp_path) == {"good": 3, **unreadable}
 
 

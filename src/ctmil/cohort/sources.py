@@ -14,15 +14,17 @@ def find_sources(given: Inputs, with_scans: Path | str | None = None) -> list[Sc
     return search_sources(given, with_scans).sources
 
 
-def search_sources(given: Inputs, with_scans: Path | str | None = None) -> Search:
+def search_sources(
+    given: Inputs, with_scans: Path | str | None = None, series: str | None = None
+) -> Search:
     """Finds the scans or embeddings, and says what was skipped on the way."""
     if not (embedded := find_embeddings(given)):
         if with_scans is not None:
             raise InputError(f"--with-scans goes with embeddings, and {given} holds none.")
-        return search_scans(str(given))
+        return search_scans(str(given), series)
     if with_scans is None:
         return Search(embedded)
-    search = search_scans(with_scans)
+    search = search_scans(with_scans, series)
     scans = search.sources
     fits = match_names([source.name for source in embedded], scans)
     if lost := [name for name, found in fits.items() if len(found) != 1]:

@@ -55,6 +55,12 @@ def read_embeddings(given: Path | str | ArrayLike | None, name: object) -> NDArr
         elif hasattr(given, "detach"):
             given = given.detach().cpu().float()  # type: ignore[union-attr]
         values = np.asarray(given)
+    if _is_ct(values):
+        raise InputError(
+            f"{name}: an array of shape {values.shape} looks like a CT volume, not embeddings. A "
+            "bare array has no orientation or spacing, so save each volume as NIfTI with its "
+            "affine. Embeddings are [slice, feature] or [slice, row, column, feature]."
+        )
     if values.dtype.kind not in "fiub" or values.ndim not in (2, 4) or not values.size:
         raise InputError(
             f"{name}: the embeddings have shape {values.shape} and type {values.dtype}. Give "
@@ -67,6 +73,16 @@ def read_embeddings(given: Path | str | ArrayLike | None, name: object) -> NDArr
         )
     values = values.astype(np.float32, order="C")
     return values[:, None, None] if values.ndim == 2 else values
+
+
+def _is_ct(values: NDArray[Any]) -> bool:
+    """Says whether it has a volume's three axes, or else whole numbers with much air among them."""
+    if values.ndim == 3:
+        return True
+    if values.dtype.kind not in "if" or not values.size:
+        return False
+    some = values.flat[:: max(values.size // 1009, 1)]
+    return bool(np.mean((some > -1100) & (some < -900)) > 0.1 and (some == some.round()).all())
 
 
 def summarise_embeddings(

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from ctmil.errors import InputError
 from ctmil.scans import names
+from ctmil.scans.formats import FORMAT_NAMES
 from ctmil.scans.grouping import groups_under
 from ctmil.scans.loose import Group
 from ctmil.scans.skipping import Skipped
 from ctmil.scans.source import ScanSource, existing
+from ctmil.scans.volumes import files_of
 from ctmil.wording import natural_order
 
 
@@ -30,19 +32,23 @@ def find_scans(path: Path | str) -> list[ScanSource]:
     return search_scans(path).sources
 
 
-def search_scans(path: Path | str) -> Search:
-    """Works like `find_scans`, and also says what was skipped."""
+def search_scans(path: Path | str, series: str | None = None) -> Search:
+    """Works like `find_scans`, and also says what was skipped.
+
+    Where `series` names one of several folders of images or volume files, they are one scan.
+    """
     root = existing(path)
     if not root.is_dir():
-        return Search([ScanSource(names.stem(root), root, (root,))])
+        return Search([ScanSource(names.stem(root), root, files_of(root))])
     skipped = Skipped(root)
-    return Search(_sources(groups_under(root, skipped), root), skipped.sentences())
+    sources = _sources(groups_under(root, series, skipped), root)
+    return Search(sources, skipped.sentences({file for one in sources for file in one.files}))
 
 
 def _sources(groups: list[Group], root: Path) -> list[ScanSource]:
     if all(group.kind == "nothing" for group in groups):
         raise InputError(
-            f"{root}: holds no DICOM, NIfTI or image files. Give the folder of scans, with any "
+            f"{root}: holds no {FORMAT_NAMES} files. Give the folder of scans, with any other "
             "archives unpacked."
         )
     if len(groups) == 1:
@@ -84,7 +90,8 @@ def _only_source(group: Group, root: Path) -> ScanSource:
 
 def _named(group: Group, name: str, others: list[str]) -> ScanSource:
     file_name = [group.path.name] if group.path.is_file() else []
-    aliases = dict.fromkeys([*others, *file_name, *group.identifiers])
+    in_headers = [name for header in group.headers for name in header.identifiers]
+    aliases = dict.fromkeys([*others, *file_name, *group.identifiers, *in_headers])
     return ScanSource(name, group.path, group.files, tuple(a for a in aliases if a and a != name))
 
 

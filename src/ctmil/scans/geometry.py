@@ -52,9 +52,21 @@ class Geometry:
     column_step_mm: Floats
     """From one column to the next."""
     layout: Layout = Layout()
-    """How the files hold the array: (i, j, k) for NIfTI, (slice, row, column) for DICOM."""
-    nifti_affine: Floats | None = None
-    """[3, 4]: from the (i, j, k) of the NIfTI file that was read to LPS."""
+    """How the files hold the array: (i, j, k) for a volume file, (slice, row, column) for DICOM."""
+    stored_affine: Floats | None = None
+    """[3, 4]: from the stored indices to LPS, for a volume file or a resliced DICOM series."""
+
+    @classmethod
+    def of_affine(cls, affine: Floats, shape: tuple[int, ...]) -> "Geometry":
+        """Describes a stored array of this shape once it is in canonical order."""
+        layout = Layout.of(affine[:, :3].T)
+        origin, steps = affine[:, 3], []
+        for axis, flipped in zip(layout.axes, layout.flips, strict=True):
+            if flipped:
+                origin = origin + affine[:, axis] * (shape[axis] - 1)
+            steps.append(-affine[:, axis] if flipped else affine[:, axis])
+        slices = np.arange(shape[layout.axes[0]])
+        return cls(origin + np.outer(slices, steps[0]), steps[1], steps[2], layout, affine)
 
     @property
     def normal(self) -> Floats:

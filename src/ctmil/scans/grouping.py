@@ -6,13 +6,16 @@ from pathlib import Path
 from ctmil.errors import InputError
 from ctmil.scans import names
 from ctmil.scans.loose import Group, loose_groups
+from ctmil.scans.masks import shows_anatomy
 from ctmil.scans.numbering import WINDOW_FOLDERS, stacks_in
 from ctmil.scans.skipping import MASKS, Skipped, own_contents
 
-_PREFERENCE = ("dicom", "nifti", "image", "unreadable")
+_PREFERENCE = ("dicom", "volume", "image", "archive", "unreadable")
 
 
-def groups_under(folder: Path, skipped: Skipped, *, top: bool = True) -> list[Group]:
+def groups_under(
+    folder: Path, series: str | None, skipped: Skipped, *, top: bool = True
+) -> list[Group]:
     """At least one group, of kind "nothing" where the folder holds no scan."""
     try:
         files, folders = names.contents(folder)
@@ -20,17 +23,16 @@ def groups_under(folder: Path, skipped: Skipped, *, top: bool = True) -> list[Gr
         if top:
             raise
         return [Group("unreadable", folder, ())]
-    groups = loose_groups(folder, files, skipped, top=top)
-    reasons = {child: own_contents(child) for child in folders}
-    masks = [child for child in folders if _is_mask_folder(child)]
-    if groups or len(masks) < len(folders):
-        reasons |= {child: reasons[child] or MASKS for child in masks}
-    for child, reason in reasons.items():
-        if reason:
-            skipped.add(child, reason)
+    groups = loose_groups(folder, files, folders, skipped, top=top)
+    for child in folders:
+        if own := own_contents(child):
+            skipped.add([child], own)
             continue
-        below = groups_under(child, skipped, top=False)
-        groups += [replace(group, parts=(child.name, *group.parts)) for group in below]
+        below = groups_under(child, series, skipped, top=False)
+        if (groups or len(folders) > 1) and _is_mask_folder(child, below):
+            skipped.add([child], MASKS)
+        else:
+            groups += [replace(group, parts=(child.name, *group.parts)) for group in below]
     scans = [group for group in groups if group.kind != "nothing"]
     everything = tuple(dict.fromkeys([*files, *(file for g in groups for file in g.files)]))
     if not scans:
@@ -41,11 +43,15 @@ def groups_under(folder: Path, skipped: Skipped, *, top: bool = True) -> list[Gr
         or any(file.name.upper() == "DICOMDIR" for file in files)
         or all(not g.parts or names.is_generic(g.parts[0]) or _is_preview(g) for g in scans)
     )
-    if _is_one_scan(scans, inside) and (inside or len(scans) > 1):
+    is_one = _is_one_scan(scans, inside) or _are_series_to_choose_from(scans, series)
+    if is_one and (inside or len(scans) > 1):
         kind = min((group.kind for group in scans), key=_PREFERENCE.index)
         headers = tuple(header for group in scans for header in group.headers)
         inner = scans[0].parts[0] if len(scans) == 1 and scans[0].parts else ""
-        return [Group(kind, folder, everything, headers=headers, inner_name=inner)]
+        identifiers = tuple(
+            name for group in scans if not group.headers for name in group.identifiers
+        )
+        return [Group(kind, folder, everything, (), headers, identifiers, inner_name=inner)]
     groups = _with_lone_scans_opened(groups)
     groups = [g if g.parts else replace(g, parts=(names.folder_name(folder),)) for g in groups]
     patients = {group.headers[0].patient if group.headers else "" for group in scans}
@@ -82,9 +88,27 @@ def _with_lone_scans_opened(groups: list[Group]) -> list[Group]:
     ]
 
 
-def _is_mask_folder(folder: Path) -> bool:
-    """`masks` and `labelsTr` are; `label_1` and `roi-017` may be a class and a scan."""
-    return names.is_mask_name(folder.name) and not names.numbers_in(folder.name)
+def _is_mask_folder(folder: Path, groups: list[Group]) -> bool:
+    """`labelsTr` is one. `Site GT` is if its pixels say so, and `label_1` may be a class."""
+    if not names.is_mask_name(folder.name) or names.numbers_in(folder.name):
+        return False
+    if any(header.claims_ct for group in groups for header in group.headers):
+        return False
+    if names.is_plain_mask_name(folder.name):
+        return True
+    pictures = [f for g in groups for f in g.files if names.kind_of(f) in ("volume", "image")]
+    return bool(pictures) and not shows_anatomy(pictures)
+
+
+def _are_series_to_choose_from(groups: list[Group], series: str | None) -> bool:
+    """With `--series SR_2`, the folders `SR_2` and `SR_3` side by side are one scan's series."""
+    if series is None or any(
+        g.kind not in ("image", "volume") or len(g.parts) != 1 for g in groups
+    ):
+        return False
+    # A bare number is a DICOM series number, and would make one scan of all numbered folders.
+    patterns = {names.template(group.parts[0]) for group in groups} - {"#"}
+    return names.template(series) in patterns
 
 
 def _is_preview(group: Group) -> bool:

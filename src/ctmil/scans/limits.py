@@ -1,10 +1,12 @@
 """The largest input that is read, and the guard that turns a library's failure into a refusal."""
 
 import errno
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import BinaryIO
 
 from ctmil.errors import InputError, MachineError
 
@@ -15,6 +17,7 @@ MAX_HU = 50_000
 """Extended scales for metal end near 32,000; wrapped negative values begin near 60,000."""
 MAX_DEFLATE_RATIO = 1032
 """No deflate stream expands further, so a file that claims more is cut short or false."""
+MAX_PADDING_BYTES = 2**20
 
 EXPORT_AGAIN = "Copy or export the scan again."
 
@@ -32,6 +35,20 @@ def check_size(path: Path, slices: int, rows: int, columns: int) -> None:
             f"{MAX_SLICES:,} slices and {MAX_VOXELS:,} voxels. If that is true, crop or resample "
             "the scan; otherwise export it again."
         )
+
+
+def is_padding(excess: bytes, line_bytes: int) -> bool:
+    """Says whether the bytes after the pixels are harmless, and not pixels that a false size hides.
+
+    `line_bytes` is the least by which a false size could fall short.
+    """
+    return len(excess) <= MAX_PADDING_BYTES and (len(excess) < line_bytes or not any(excess))
+
+
+def inflate(stream: BinaryIO, max_bytes: int, wbits: int = -zlib.MAX_WBITS) -> tuple[bytes, bool]:
+    """Returns the start of a deflated stream, and whether that is all of it."""
+    inflater = zlib.decompressobj(wbits)
+    return inflater.decompress(stream.read(), max_bytes), inflater.eof
 
 
 def reserve_memory(voxels: int, bytes_per_voxel: int = 2) -> None:

@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING, Literal
 
 from ctmil.errors import InputError
 from ctmil.scans import names
+from ctmil.scans.formats import Kind
+from ctmil.scans.masks import masks_among
 from ctmil.scans.numbering import stacks_in, without_masks
+from ctmil.scans.privacy import without_identifiers
 from ctmil.scans.skipping import MASKS, Skipped
+from ctmil.scans.volumes import files_of
 
 if TYPE_CHECKING:
     from ctmil.scans.dicom.header import Header
 
-GroupKind = Literal["dicom", "nifti", "image", "unreadable", "nothing"]
+GroupKind = Literal["dicom", "volume", "image", "archive", "unreadable", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -28,25 +32,37 @@ class Group:
     headers: tuple["Header", ...] = field(default=(), repr=False)
     """At least one for each series seen."""
     identifiers: tuple[str, ...] = field(default=(), repr=False)
+    """Other names of the scan, beside the identifiers in its headers."""
     in_patient_folder: bool = False
     inner_name: str = ""
     """The name of the file or folder inside, where its folder holds nothing else."""
 
 
-def loose_groups(folder: Path, files: list[Path], skipped: Skipped, *, top: bool) -> list[Group]:
+def loose_groups(
+    folder: Path, files: list[Path], folders: list[Path], skipped: Skipped, *, top: bool
+) -> list[Group]:
     """Only the top folder is expected to hold many scans as loose images."""
-    by_kind: dict[names.Kind, list[Path]] = defaultdict(list)
+    whole = {file: files_of(file) for file in files if names.kind_of(file) == "volume"}
+    data_files = {data for _, *more in whole.values() for data in more}
+    by_kind: dict[Kind, list[Path]] = defaultdict(list)
     for file in files:
-        by_kind[names.kind_of(file)].append(file)
+        if file not in data_files:
+            by_kind[names.kind_of(file)].append(file)
+    # Whichever of these ends up in a scan is taken off the list again.
+    skipped.add([*by_kind["dicom"], *by_kind["archive"]], "not part of any scan")
+    skipped.add(by_kind["image"], MASKS)
     groups = _dicom_groups(folder, by_kind["dicom"], top) if by_kind["dicom"] else []
-    masks = _masks(by_kind["nifti"], [*by_kind["image"], *(g.files[0] for g in groups)])
-    for mask in sorted(masks):
-        skipped.add(mask, MASKS)
-    groups += [_one_file("nifti", file) for file in by_kind["nifti"] if file not in masks]
+    masks = masks_among(by_kind["volume"], other_scans=bool(groups or by_kind["image"]))
+    skipped.add(masks, MASKS)
+    groups += [replace(_one_file("volume", f), files=whole[f]) for f in whole if f not in masks]
     if by_kind["image"]:
         groups += _image_groups(folder, by_kind["image"], top)
     if not groups or any(group.parts for group in groups):
-        groups += [_one_file("nothing", file) for file in files if names.is_packed_scan(file)]
+        taken = {*(child.name for child in folders), *map(names.stem, whole)}
+        copies = [file for file in by_kind["archive"] if names.stem(file) in taken]
+        skipped.add(copies, "already unpacked under the same name")
+        groups += [_archive(file) for file in by_kind["archive"] if file not in copies]
+        groups += [_one_file("nothing", file) for file in files if names.is_unread_scan(file)]
     return groups
 
 
@@ -54,14 +70,13 @@ def _one_file(kind: GroupKind, file: Path) -> Group:
     return Group(kind, file, (file,), (names.stem(file),))
 
 
-def _masks(volumes: list[Path], others: list[Path]) -> set[Path]:
-    """Named as a mask, with a scan that it can belong to. `GT-017.nii` alone may be a patient."""
-    named = {file for file in volumes if names.is_mask_name(file.name)}
-    scans = [file for file in volumes if file not in named]
-    if len(scans) == 1 or (others and not scans):
-        return named
-    numbers = {(), *(names.numbers_in(file.name) for file in scans)} if scans else set()
-    return {file for file in named if names.numbers_in(file.name) in numbers}
+def _archive(file: Path) -> Group:
+    from ctmil.scans.formats.archive import identifiers_in
+
+    try:
+        return replace(_one_file("archive", file), identifiers=identifiers_in(file))
+    except InputError:
+        return _one_file("archive", file)  # Reading the scan will say what is wrong.
 
 
 def _image_groups(folder: Path, files: list[Path], top: bool) -> list[Group]:
@@ -80,41 +95,28 @@ def _image_groups(folder: Path, files: list[Path], top: bool) -> list[Group]:
     ]
 
 
-def _peek(path: Path) -> "Header | None":
-    from ctmil.scans.dicom.header import read_header
-
-    try:
-        header = read_header(path)
-    except InputError:
-        return None
-    if header is None or not header.modality:
-        return None
-    # A header that is cut short may be cut in the middle of an identifier.
-    whole = header.parsed.pixel_offset is not None or (header.series and not header.claims_ct)
-    return header if whole else None
-
-
 def _scan_of(header: "Header") -> tuple[str, ...]:
     whole_volume = header.path.name if header.frame_count > 1 and header.claims_ct else ""
     return header.patient, header.study or header.series, whole_volume
 
 
 def _dicom_groups(folder: Path, files: list[Path], top: bool) -> list[Group]:
+    from ctmil.scans.dicom.header import peek
+    from ctmil.scans.dicom.regrouping import regrouped
+
     if not top:
         # Three headers stand for a series folder. Should they mislead, reading it refuses.
-        sample = [_peek(files[i]) for i in sorted({0, len(files) // 2, len(files) - 1})]
+        sample = [peek(files[i]) for i in sorted({0, len(files) // 2, len(files) - 1})]
         seen = tuple(header for header in sample if header)
         if len(seen) == len(sample) and len(set(map(_scan_of, seen))) == 1:
             return [Group("dicom", folder, tuple(files), headers=seen)]
     members: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     series: dict[tuple[str, ...], dict[str, Header]] = defaultdict(dict)
-    unknown = []
-    for file in files:
-        if (header := _peek(file)) is None:
-            unknown.append(file)
-        else:
-            members[_scan_of(header)].append(file)
-            series[_scan_of(header)].setdefault(header.series, header)
+    headers = {file: peek(file) for file in files}
+    unknown = [file for file in files if headers[file] is None]
+    for header in regrouped([header for header in headers.values() if header]):
+        members[_scan_of(header)].append(header.path)
+        series[_scan_of(header)].setdefault(header.series, header)
     groups = [_study(folder, members[key], tuple(series[key].values())) for key in members]
     if groups and _is_one_series_folder(groups, top):
         main = max(groups, key=lambda group: len(group.files))
@@ -138,7 +140,11 @@ def _is_one_series_folder(groups: list[Group], top: bool) -> bool:
 
 
 def _study(folder: Path, files: list[Path], headers: tuple["Header", ...]) -> Group:
-    """Named after its first file, since the header's identifiers must not be shown."""
-    identifiers = (headers[0].study, *(header.series for header in headers), headers[0].patient)
+    """Takes the name of its first file, unless that holds a UID or the patient's name."""
+    from ctmil.scans.dicom.details import key_of
+
+    name = first = names.stem(files[0])
+    if without_identifiers(first, headers[0].patient_names) != first:
+        name = f"study-{(key_of(headers[0].study or first) or '')[:8]}"
     path = files[0] if len(files) == 1 else folder
-    return Group("dicom", path, tuple(files), (names.stem(files[0]),), headers, identifiers)
+    return Group("dicom", path, tuple(files), (name,), headers, (first,))

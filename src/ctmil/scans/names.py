@@ -4,38 +4,22 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from ctmil.errors import InputError
+from ctmil.scans.formats import SUFFIXES, Kind, format_of
+from ctmil.scans.skipping import own_contents
 from ctmil.wording import natural_order
 
-Kind = Literal["dicom", "nifti", "image", "other"]
-
-_NIFTI = (".nii", ".nii.gz")
-_IMAGE = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
-_DICOM = (".dcm", ".dicom", ".dic", ".ima")
-_PACKED = (
-    ".zip",
-    ".tar",
-    ".tar.gz",
-    ".tgz",
-    ".7z",
-    ".rar",
-    ".nrrd",
-    ".mha",
-    ".mhd",
-    ".hdr",
-    ".npy",
-    ".npz",
-)
+_UNREAD = (".tar", ".tar.gz", ".tgz", ".7z", ".rar", ".hdr", ".mnc", ".mgz", ".npy", ".npz")
 _OTHER = re.compile(
     r"\.(txt|md|csv|tsv|xlsx?|json|xml|html?|css|js|pdf|docx?|ini|inf|log|db|exe|dll|jar|gif|ico"
-    r"|py|toml|ya?ml|md5|zip|gz|tar|7z|rar)$|^(dicomdir|dirfile|readme|licen[sc]e|version)$"
+    r"|py|toml|ya?ml|md5|zraw|gz|tar|7z|rar)$|^(dicomdir|dirfile|readme|licen[sc]e|version)$"
 )
 _SYSTEM = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _MASK = re.compile(
     r"(?<![a-z])(masks?|seg|segs|segmentations?|labels?(tr|ts|map)?|gt|rois?|annotations?)(?![a-z])"
 )
+_PLAIN_MASK = re.compile(r"(masks?|segmentations?|labels?(tr|ts|map)?|annotations?)[-_ 0-9]*|segs?")
 _GENERIC = re.compile(
     r"brain|bone|lung|head|chest|axial|images?|imaging|slices?|volume|dicoms?|dcm|ct|png|jpe?g"
     r"|(series|study|ser|se|st)[-_ ]?[0-9]*|[0-9]+(\.[0-9]+){4,}"
@@ -45,21 +29,19 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 def kind_of(path: Path) -> Kind:
     """DICOM files may have any name, so "dicom" means only that the content has to tell."""
-    name = path.name.lower()
-    if name.endswith(_NIFTI):
-        return "nifti"
-    if name.endswith(_IMAGE):
-        return "image"
-    return "other" if _OTHER.search(name) else "dicom"
+    if known := format_of(path):
+        return known.kind
+    return "other" if _OTHER.search(path.name.lower()) else "dicom"
 
 
 def has_dicom_suffix(path: Path) -> bool:
-    return path.name.lower().endswith(_DICOM)
+    known = format_of(path)
+    return known is not None and known.kind == "dicom"
 
 
 def stem(path: Path) -> str:
     """The name without a known extension. The dots in a UID or a date are not extensions."""
-    for suffix in _NIFTI + _IMAGE + _DICOM:
+    for suffix in SUFFIXES:
         if path.name.lower().endswith(suffix):
             return path.name[: -len(suffix)]
     return path.name
@@ -72,6 +54,15 @@ def folder_name(folder: Path) -> str:
 
 def is_mask_name(name: str) -> bool:
     return bool(_MASK.search(name.lower()))
+
+
+def is_plain_mask_name(name: str) -> bool:
+    """Says whether it can only name masks, as `labelsTr` does. `Site GT` may name a scan."""
+    return bool(_PLAIN_MASK.fullmatch(name.lower()))
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM
 
 
 def is_generic(name: str) -> bool:
@@ -94,16 +85,16 @@ def patterns_of(path: Path) -> set[tuple[Path, str]]:
     return {(path.parent, template(path.name)), (path.parent, hashed)}
 
 
-def is_packed_scan(path: Path) -> bool:
-    """An archive, or a volume in a format that is not read."""
-    return path.name.lower().endswith(_PACKED)
+def is_unread_scan(path: Path) -> bool:
+    """Says whether it is an archive or a volume in a format that is not read."""
+    return path.name.lower().endswith(_UNREAD)
 
 
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     """The visible files and the sub-folders, in natural order, without links that lead back up."""
     try:
         with os.scandir(folder) as found:
-            entries = [e for e in found if not e.name.startswith(".") and e.name not in _SYSTEM]
+            entries = [e for e in found if not is_hidden(e.name)]
         files, folders = [], []
         for entry in sorted(entries, key=lambda entry: natural_order(entry.name)):
             path = folder / entry.name
@@ -127,4 +118,5 @@ def _leads_back(link: Path) -> bool:
 
 def files_under(folder: Path) -> Sequence[Path]:
     files, folders = contents(folder)
+    folders = [child for child in folders if not own_contents(child)]
     return files + [file for child in folders for file in files_under(child)]

@@ -1,5 +1,6 @@
 """One scan in memory."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ctmil.errors import InputError
 from ctmil.scans.geometry import Floats, Geometry
+from ctmil.scans.privacy import without_identifiers
 
 AIR_HU = -1024
 NO_AIR_HU = -500
@@ -58,7 +60,7 @@ class Scan:
     warnings: tuple[str, ...] = field(default=(), repr=False)
     """Those of the notes that may call for action."""
     dicom_frames: tuple[tuple[Path, int], ...] = field(default=(), repr=False)
-    """The file of each slice, and its 0-based frame there."""
+    """The file of each stored slice, and its 0-based frame there."""
     instance_numbers: tuple[int, ...] | None = field(default=None, repr=False)
     """The number that a DICOM viewer shows for each slice, where all have distinct ones."""
     file_numbers: tuple[int, ...] | None = field(default=None, repr=False)
@@ -67,6 +69,8 @@ class Scan:
     """A hash of the study UID, for grouping. It is None where the UID is a placeholder."""
     age_years: float | None = field(default=None, repr=False)
     sex: Literal["F", "M"] | None = field(default=None, repr=False)
+    archive: Path | None = field(default=None, repr=False)
+    """The zip file that the scan came in. The paths in `dicom_frames` are then relative to it."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.pixels)
@@ -89,24 +93,35 @@ class Scan:
 
 
 class Notes:
-    """Collects a scan's notes while it is read."""
+    """Collects a scan's notes while it is read, and gives them back without identifiers."""
 
     def __init__(self) -> None:
-        self.all: tuple[str, ...] = ()
-        self.warnings: tuple[str, ...] = ()
+        self.identifiers: set[str] = set()
+        """A reader adds what the headers call the patient."""
+        self._is_warning: dict[str, bool] = {}
 
     def tell(self, text: str) -> None:
-        if text not in self.all:
-            self.all += (text,)
+        self._is_warning.setdefault(text, False)
 
     def warn(self, text: str) -> None:
-        self.tell(text)
-        if text not in self.warnings:
-            self.warnings += (text,)
+        self._is_warning[text] = True
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return self._shown(self._is_warning)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self._shown(text for text, warns in self._is_warning.items() if warns)
+
+    def _shown(self, texts: Iterable[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(without_identifiers(text, self.identifiers) for text in texts))
 
 
-def as_hounsfield(values: NDArray[Any]) -> NDArray[Any]:
-    """Finite values clipped at air: int16 when they are whole and fit, otherwise float32."""
+def as_hounsfield(values: NDArray[Any], offset: float = 0) -> NDArray[Any]:
+    """Adds the offset and clips at air. The result is int16 where exact, or else float32."""
+    if offset:
+        values = np.add(values, offset, dtype=np.float32)
     if values.dtype == np.int16:
         return np.asarray(np.maximum(values, AIR_HU))
     if values.dtype == np.uint8:

@@ -1,8 +1,10 @@
 """What a search for scans passes over, and why."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
+from ctmil.scans.privacy import without_identifiers
 from ctmil.wording import listing
 
 OWN_FOLDER_MARKS = {".ctmil-job": "results that ctmil wrote", ".ctmil-cache": "ctmil's cache"}
@@ -16,13 +18,22 @@ class Skipped:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._by_reason: dict[str, list[str]] = defaultdict(list)
+        self._reasons: dict[Path, str] = {}
 
-    def add(self, path: Path, reason: str) -> None:
-        self._by_reason[reason].append(path.relative_to(self._root).as_posix())
+    def add(self, paths: Iterable[Path], reason: str) -> None:
+        """A later reason for a path replaces an earlier one."""
+        self._reasons |= dict.fromkeys(paths, reason)
 
-    def sentences(self) -> list[str]:
-        return [f"Skipped {listing(paths)}: {why}." for why, paths in self._by_reason.items()]
+    def sentences(self, used: set[Path]) -> list[str]:
+        """Leaves out the files that are `used`, since reading a scan lists what it leaves out."""
+        by_reason = defaultdict(list)
+        for path, reason in self._reasons.items():
+            if path not in used and self._reasons.keys().isdisjoint(path.parents):
+                by_reason[reason].append(path.relative_to(self._root).as_posix())
+        return [
+            without_identifiers(f"Skipped {listing(paths)}: {reason}.")
+            for reason, paths in by_reason.items()
+        ]
 
 
 def own_contents(folder: Path) -> str | None:

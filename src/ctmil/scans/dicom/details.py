@@ -64,12 +64,11 @@ def _distinct(numbers: Sequence[float | None]) -> tuple[int, ...] | None:
     return whole if len(set(whole)) == len(numbers) else None
 
 
-def has_contrast(elements: Elements) -> bool:
-    agent = elements.text("ContrastBolusAgent").casefold()
-    if agent:
+def has_contrast(frame: Frame) -> bool:
+    if agent := frame.elements.text("ContrastBolusAgent").casefold():
         return not _NO_AGENT.fullmatch(agent)
-    volume_ml = elements.hint("ContrastBolusVolume") or 0
-    return volume_ml > 0 or bool(elements.sequence("ContrastBolusAgentSequence"))
+    volume_ml = frame.elements.hint("ContrastBolusVolume") or 0
+    return volume_ml > 0 or bool(frame.header.elements.sequence("ContrastBolusAgentSequence"))
 
 
 def acquisition(frames: Sequence[Frame]) -> Acquisition:
@@ -86,6 +85,6 @@ def acquisition(frames: Sequence[Frame]) -> Acquisition:
         thickness_mm=median("SliceThickness"),
         tube_current_ma=median("XRayTubeCurrent"),
         kvp=median("KVP"),
-        contrast=has_contrast(middle.header.elements),
+        contrast=has_contrast(middle),
         description_key=key_of(" ".join(words)),
     )

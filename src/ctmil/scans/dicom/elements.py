@@ -7,7 +7,6 @@ elements whose VR is UN like any other, and keeps pydicom's warnings from quotin
 import math
 import mmap
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,19 +15,24 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from pydicom import uid
+from pydicom.charset import decode_bytes, default_encoding
 from pydicom.datadict import keyword_dict
 from pydicom.dataset import Dataset
 from pydicom.filereader import read_dataset
+from pydicom.valuerep import TEXT_VR_DELIMS
 
 from ctmil.errors import InputError
-from ctmil.scans.limits import EXPORT_AGAIN
+from ctmil.scans.limits import EXPORT_AGAIN, inflate
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 
 _PIXEL_DATA = 0x7FE00010
 _MAX_DEFLATED_HEADER_BYTES = 2**23
-_CONTROL = re.compile(rb"[\x00-\x1f]")
+_CONTROL = re.compile(rb"[\x00-\x1a\x1c-\x1f]")
+"""Every control character but the escape, which switches between character sets."""
 _FUNCTIONAL_GROUPS = (
+    "UnassignedSharedConvertedAttributesSequence",
+    "UnassignedPerFrameConvertedAttributesSequence",
     "PlanePositionSequence",
     "PlaneOrientationSequence",
     "PixelMeasuresSequence",
@@ -47,8 +51,12 @@ class Elements:
     def __init__(self, dataset: Dataset, inherited: "Elements | None" = None) -> None:
         self._dataset = dataset
         self._raw: dict[int, Any] = {int(element.tag): element for element in dataset.values()}
-        if inherited is not None:
-            self._raw = inherited._raw | self._raw
+        self._encodings: list[str]
+        if inherited is None:
+            stated = dataset.original_character_set or default_encoding
+            self._encodings = [stated] if isinstance(stated, str) else list(stated)
+        else:
+            self._raw, self._encodings = inherited._raw | self._raw, inherited._encodings
 
     def raw(self, keyword: str) -> bytes:
         element = self._raw.get(keyword_dict[keyword])
@@ -56,8 +64,8 @@ class Elements:
 
     def text(self, keyword: str) -> str:
         # A damaged length runs on into the next elements, which may name the patient.
-        value = _CONTROL.split(self.raw(keyword)[:128], maxsplit=1)[0]
-        return value.decode(errors="replace").strip()
+        value = _CONTROL.split(self.raw(keyword)[:256], maxsplit=1)[0]
+        return decode_bytes(value, self._encodings, TEXT_VR_DELIMS).replace("\x1b", "").strip()
 
     def numbers(self, keyword: str) -> tuple[float, ...]:
         value = self.raw(keyword).strip(b" \0")
@@ -111,12 +119,6 @@ def mapped(path: Path) -> Iterator[BinaryIO]:
     """Unlike a file, a map takes no memory for a length that runs past its end."""
     with path.open("rb", 0) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
         yield cast(BinaryIO, view)
-
-
-def inflate(stream: BinaryIO, max_bytes: int) -> tuple[bytes, bool]:
-    """The start of a deflated data set, and whether that is all of it."""
-    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-    return inflater.decompress(stream.read(), max_bytes), inflater.eof
 
 
 def parse(path: Path, tags: list[Any]) -> Parsed | None:

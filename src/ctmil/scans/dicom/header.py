@@ -1,5 +1,6 @@
 """What a DICOM file says about itself and about each of its frames."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,7 +18,8 @@ _KEYWORDS = """
     PixelSpacing BitsAllocated BitsStored HighBit PixelRepresentation PixelPaddingValue
     PixelPaddingRangeLimit WindowCenter WindowWidth RescaleIntercept RescaleSlope RescaleType
     LossyImageCompression SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
-    PatientAge PatientSex ContrastBolusAgent ContrastBolusVolume ContrastBolusAgentSequence
+    AccessionNumber PatientName PatientAge PatientSex
+    ContrastBolusAgent ContrastBolusVolume ContrastBolusAgentSequence
 """
 _TAGS = [keyword_dict[keyword] for keyword in _KEYWORDS.split()]
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
@@ -42,6 +44,18 @@ class Header:
     series: str = field(repr=False)
     frame_count: int
     shape: tuple[int, int]
+    regrouped: bool = False
+    """The study and series are those of another file, with which this one was found to belong."""
+
+    @property
+    def identifiers(self) -> tuple[str, ...]:
+        """What a table may call the scan."""
+        return self.study, self.series, self.patient, self.elements.text("AccessionNumber")
+
+    @property
+    def patient_names(self) -> list[str]:
+        """The words of the patient's name, which are read only to keep them out of notes."""
+        return re.findall(r"[^\W\d_]+", self.elements.text("PatientName"))
 
     @property
     def elements(self) -> Elements:
@@ -112,12 +126,25 @@ def read_header(path: Path) -> Header | None:
             path,
             parsed,
             modality=elements.text("Modality").upper()[:16],
-            patient=elements.raw("PatientID").strip(b" \0").decode(errors="backslashreplace"),
+            patient=elements.text("PatientID"),
             study=elements.text("StudyInstanceUID"),
             series=elements.text("SeriesInstanceUID"),
             frame_count=int((*elements.numbers("NumberOfFrames"), 1)[0]),
             shape=(elements.unsigned("Rows") or 0, elements.unsigned("Columns") or 0),
         )
+
+
+def peek(path: Path) -> Header | None:
+    """Returns the header if it is whole enough to tell which scan the file belongs to."""
+    try:
+        header = read_header(path)
+    except InputError:
+        return None
+    if header is None or not header.modality:
+        return None
+    # A header that is cut short may be cut in the middle of an identifier.
+    whole = header.parsed.pixel_offset is not None or (header.series and not header.claims_ct)
+    return header if whole else None
 
 
 def frames_of(header: Header) -> list[Frame | NotASlice]:
@@ -166,7 +193,7 @@ def _frame(header: Header, index: int, elements: Elements) -> Frame | NotASlice:
     if _PAGES.intersection(image_type) or colour or (captured and not placed):
         reason = "a dose page or screenshot (secondary capture) with no slice position"
         return NotASlice(reason, suspect=header.frame_count > 1)
-    if not _is_hounsfield(header, elements.text("RescaleType").upper(), image_type):
+    if not _may_be_hounsfield(elements.text("RescaleType").upper(), image_type):
         return NotASlice("a derived map (such as perfusion), not in Hounsfield units (HU)", True)
     if not placed:
         raise InputError(
@@ -184,13 +211,11 @@ def _frame(header: Header, index: int, elements: Elements) -> Frame | NotASlice:
     return Frame(header, index, elements, image_type, origin, orientation, spacing, rescale)
 
 
-def _is_hounsfield(header: Header, unit: str, image_type: tuple[str, ...]) -> bool:
+def _may_be_hounsfield(unit: str, image_type: tuple[str, ...]) -> bool:
     if _MAPS.intersection(image_type) or (image_type[0] == "DERIVED" and "PERFUSION" in image_type):
         return False
-    if unit == "US":
-        # "Unspecified" is what converters built on GDCM write into ordinary CT slices.
-        return image_type[0] != "DERIVED" and header.frame_count == 1
-    return not unit or unit.startswith(("HU", "HOUNSFIELD", "H.U"))
+    # Converters built on GDCM write "US", for unspecified, into ordinary CT. The pixels decide.
+    return unit in ("", "US") or unit.startswith(("HU", "HOUNSFIELD", "H.U"))
 
 
 def _is_orthonormal(orientation: tuple[float, ...]) -> bool:

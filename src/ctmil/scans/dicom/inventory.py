@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ctmil.errors import InputError
 from ctmil.scans.dicom.header import Frame, frames_of, read_header
+from ctmil.scans.dicom.regrouping import regrouped
 from ctmil.scans.limits import EXPORT_AGAIN
 from ctmil.scans.names import has_dicom_suffix, patterns_of
 from ctmil.wording import listing
@@ -40,18 +41,23 @@ class Inventory:
 
 def take_inventory(files: Sequence[Path]) -> Inventory:
     found = Inventory()
-    unidentified = []
+    unidentified, headers = [], []
     for path in files:
-        header = None
         try:
-            if (header := read_header(path)) is None:
+            if header := read_header(path):
+                headers.append(header)
+            else:
                 unidentified.append(path)
-                continue
+        except InputError as error:
+            found.damaged.append(Damaged(path, error))
+    for header in regrouped(headers):
+        path = header.path
+        try:
             frames = frames_of(header)
         except InputError as error:
             # A header that stops before the pixels may stop in the middle of the UID.
-            whole = header is not None and header.parsed.pixel_offset is not None
-            found.damaged.append(Damaged(path, error, header.series if header and whole else ""))
+            whole = header.parsed.pixel_offset is not None
+            found.damaged.append(Damaged(path, error, header.series if whole else ""))
             continue
         found.frames += [frame for frame in frames if isinstance(frame, Frame)]
         for other in dict.fromkeys(frame for frame in frames if not isinstance(frame, Frame)):

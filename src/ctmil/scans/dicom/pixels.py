@@ -8,18 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import config, uid
-from pydicom.encaps import generate_frames
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels import get_decoder
 
 from ctmil.errors import InputError
-from ctmil.scans.dicom.codecs import COMPRESSED, decompress
-from ctmil.scans.dicom.elements import UNDEFINED_LENGTH, inflate, mapped
+from ctmil.scans.dicom.codecs import PLUGINS, DamagedFrameError
+from ctmil.scans.dicom.elements import UNDEFINED_LENGTH, mapped
 from ctmil.scans.dicom.header import Frame, Header
-from ctmil.scans.limits import EXPORT_AGAIN, MAX_DEFLATE_RATIO, MAX_HU, refusing
+from ctmil.scans.limits import (
+    EXPORT_AGAIN,
+    MAX_DEFLATE_RATIO,
+    MAX_HU,
+    MAX_PADDING_BYTES,
+    inflate,
+    is_padding,
+    refusing,
+)
 from ctmil.scans.scan import AIR_HU, as_hounsfield
 
 _PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
 _DEFLATED = uid.DeflatedExplicitVRLittleEndian
-_TRAILING_BYTES = 2**20
 _DAMAGED = "the pixel data are truncated or damaged"
 _INT16 = np.iinfo(np.int16)
 
@@ -34,7 +42,7 @@ class Encoding:
 def encoding_of(header: Header) -> Encoding:
     """Also refuses what can be refused before any pixel is read."""
     path, parsed, elements = header.path, header.parsed, header.elements
-    if parsed.syntax not in (*_PLAIN, _DEFLATED) and parsed.syntax not in COMPRESSED:
+    if parsed.syntax not in (*_PLAIN, _DEFLATED) and parsed.syntax not in PLUGINS:
         syntax = uid.UID(parsed.syntax, validation_mode=config.IGNORE)
         name = syntax.name if syntax.type == "Transfer Syntax" else "unknown"
         raise InputError(
@@ -51,15 +59,15 @@ def encoding_of(header: Header) -> Encoding:
         or sign not in (0, 1)
     ):
         raise InputError(f"{path}: the header's description of the pixels is wrong. {EXPORT_AGAIN}")
-    if (parsed.pixel_length == UNDEFINED_LENGTH) != (parsed.syntax in COMPRESSED):
+    if (parsed.pixel_length == UNDEFINED_LENGTH) != (parsed.syntax in PLUGINS):
         raise InputError(f"{path}: the pixels are not in the stated syntax. {EXPORT_AGAIN}")
-    if parsed.syntax not in COMPRESSED:
+    if parsed.syntax not in PLUGINS:
         rows, columns = header.shape
         needed = header.frame_count * rows * columns * allocated // 8
         with refusing(path, _DAMAGED):
             room = path.stat().st_size * (MAX_DEFLATE_RATIO if parsed.syntax == _DEFLATED else 1)
         present = max(min(parsed.pixel_length, room - (parsed.pixel_offset or 0)), 0)
-        if not needed <= present <= needed + 2:
+        if not needed <= present <= needed + MAX_PADDING_BYTES:
             raise InputError(
                 f"{path}: truncated or damaged: {present:,} bytes of pixels where the header "
                 f"needs {needed:,}. {EXPORT_AGAIN}"
@@ -81,58 +89,84 @@ class PixelReader:
         }
 
     def stored(self, frame: Frame, *, signed: bool = False) -> NDArray[Any]:
-        """The stored values. `signed` overrides a header that calls them unsigned."""
-        header = frame.header
+        """Returns the stored values. `signed` overrides a header that calls them unsigned."""
+        header, failures = frame.header, list[Exception]()
         encoding, syntax = self.encodings[header], header.parsed.syntax
-        width = encoding.bytes_per_pixel
+        options: dict[str, Any] = {
+            "rows": header.shape[0],
+            "columns": header.shape[1],
+            "number_of_frames": 1,
+            "samples_per_pixel": 1,
+            "photometric_interpretation": "MONOCHROME2",
+            "pixel_keyword": "PixelData",
+            "bits_allocated": 8 * encoding.bytes_per_pixel,
+            "bits_stored": encoding.bits,
+            "pixel_representation": int(signed or encoding.signed),
+            "decoding_plugin": PLUGINS.get(syntax, ""),
+            "failures": failures,
+        }
         with refusing(header.path, _DAMAGED):
             if syntax in _PLAIN:
-                values = self._read_plain(frame)
+                data = self._read_plain(frame)
             else:
                 data = (self._unpacked.get(header) or self._unpack(header))[frame.index]
-                if syntax == _DEFLATED:
-                    values = np.frombuffer(data, f"<u{width}").reshape(header.shape)
-                else:
-                    values = decompress(header.path, syntax, bytes(data), header.shape, width)
-        values = values.astype(f"u{width}", copy=False)
-        spare = 8 * width - encoding.bits
-        if signed or encoding.signed:
-            values = values.view(f"i{width}")
-        # The spare bits may hold an overlay, or zeros where a sign extension belongs.
-        return values << spare >> spare if spare else values
+            try:
+                values, _ = get_decoder(syntax).as_array(
+                    data, index=0, validate=False, raw=True, **options
+                )
+            except RuntimeError as error:
+                cause = failures[0] if failures else error
+                if isinstance(cause, DamagedFrameError):
+                    raise InputError(f"{header.path}: {cause}. {EXPORT_AGAIN}") from None
+                raise cause from None
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
 
-    def _read_plain(self, frame: Frame) -> NDArray[Any]:
-        parsed = frame.header.parsed
-        order = ">" if parsed.syntax == uid.ExplicitVRBigEndian else "<"
-        width = self.encodings[frame.header].bytes_per_pixel
-        values = np.empty(frame.header.shape, f"{order}u{width}")
+    def _frame_bytes(self, header: Header) -> int:
+        return header.shape[0] * header.shape[1] * self.encodings[header].bytes_per_pixel
+
+    def _check_excess(self, header: Header, excess: bytes) -> None:
+        if not is_padding(excess, self._frame_bytes(header) // max(header.shape)):
+            raise InputError(
+                f"{header.path}: holds {len(excess):,} bytes of pixels more than its header "
+                f"describes, so its size is wrong. {EXPORT_AGAIN}"
+            )
+
+    def _read_plain(self, frame: Frame) -> bytes | memoryview:
+        header, size = frame.header, self._frame_bytes(frame.header)
+        data = np.empty(size, np.uint8).data
         with frame.path.open("rb", 0) as file:
-            file.seek((parsed.pixel_offset or 0) + frame.index * values.nbytes)
-            if file.readinto(values.data) != values.nbytes:
+            file.seek((header.parsed.pixel_offset or 0) + frame.index * size)
+            if file.readinto(data) != size:
                 raise EOFError
-        return values
+            excess = header.parsed.pixel_length - header.frame_count * size
+            if excess and frame.index == header.frame_count - 1:
+                self._check_excess(header, file.read(min(excess, MAX_PADDING_BYTES)))
+        return data
 
     def _unpack(self, header: Header) -> Sequence[bytes | memoryview]:
+        """Returns the pixel data of each frame, as if it were the only one in its file."""
         parsed, count = header.parsed, header.frame_count
         start = parsed.pixel_offset or 0
         with refusing(header.path, _DAMAGED), mapped(header.path) as stream:
             if parsed.syntax == _DEFLATED:
                 stream.seek(parsed.dataset_offset)
-                data, whole = inflate(stream, start + parsed.pixel_length + _TRAILING_BYTES)
+                data, whole = inflate(stream, start + parsed.pixel_length + MAX_PADDING_BYTES)
                 if not whole:
                     raise EOFError
-                size = header.shape[0] * header.shape[1] * self.encodings[header].bytes_per_pixel
+                size = self._frame_bytes(header)
+                self._check_excess(header, data[start + count * size : start + parsed.pixel_length])
                 return [memoryview(data)[start + i * size :][:size] for i in range(count)]
             stream.seek(start)
             frames = list(generate_frames(BytesIO(stream.read()), number_of_frames=count))
             if len(frames) != count:
                 raise EOFError
-            return frames
+            return [encapsulate([frame]) for frame in frames]
 
 
-def to_hounsfield(frame: Frame, stored: NDArray[Any], bits: int) -> NDArray[Any]:
-    """Rescaled and clipped at air, with padding as air."""
+def to_hounsfield(frame: Frame, stored: NDArray[Any], bits: int, offset: float) -> NDArray[Any]:
+    """Rescales, adds the offset and clips at air. Padding becomes air."""
     slope, intercept = frame.rescale or (1.0, 0.0)
+    intercept += offset
     floor = AIR_HU - intercept
     # The common case stays in 16 bits, which is several times as fast.
     whole = (

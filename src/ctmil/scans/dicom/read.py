@@ -1,14 +1,18 @@
 """From the inventory of an export to one scan."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
-from ctmil.scans.dicom import details
+from ctmil.scans import units
+from ctmil.scans.dicom import details, signs
 from ctmil.scans.dicom.header import Frame
 from ctmil.scans.dicom.inventory import Inventory
 from ctmil.scans.dicom.pixels import PixelReader, to_hounsfield
@@ -16,22 +20,29 @@ from ctmil.scans.dicom.series import Volume, choose, volumes_in
 from ctmil.scans.dicom.stacking import check_one_grid, in_order, place
 from ctmil.scans.geometry import Layout
 from ctmil.scans.limits import EXPORT_AGAIN, check_size, reserve_memory
-from ctmil.scans.scan import NO_AIR_HU, Notes, Scan
+from ctmil.scans.scan import Notes, Scan
 from ctmil.scans.threads import map_indices
 from ctmil.wording import listing
 
 
-def read_dicom(name: str, path: Path, found: Inventory, series: str | None, notes: Notes) -> Scan:
-    volume = _choose_volume(path, found, series, notes)
+def read_dicom(name: str, path: Path, found: Inventory, reading: Reading, notes: Notes) -> Scan:
+    volume = _choose_volume(path, found, reading.series, notes)
+    first = volume.frames[0].header
+    notes.identifiers |= {first.patient, *first.patient_names}
     check_one_grid(volume.frames)
-    check_size(path, len(volume.frames), *volume.frames[0].header.shape)
-    rows, columns = volume.frames[0].header.shape
-    reserve_memory(len(volume.frames) * rows * columns)
+    check_size(path, len(volume.frames), *first.shape)
+    reserve_memory(len(volume.frames) * math.prod(first.shape))
     reader = PixelReader(volume.frames)
     frames = in_order(volume.frames, reader, notes)
     geometry = place(path, frames, notes)
-    pixels = _decode(frames, reader, geometry.layout, notes)
-    _check_units(path, frames, pixels, notes)
+    pixels = _decode(path, frames, reader, geometry.layout, reading.offset, notes)
+    if first.regrouped:
+        notes.warn("Each file has UIDs of its own. They were read as one series, by position.")
+    if first.elements.text("LossyImageCompression") == "01":
+        notes.tell("The pixels have been through lossy compression.")
+    # A resliced slice cuts through all the files, so it has no number or UID.
+    axial = geometry.layout.axes[0] == 0
+    uids = tuple(frame.elements.text("SOPInstanceUID") for frame in frames)
     middle = frames[len(frames) // 2]
     level, width = middle.elements.hint("WindowCenter"), middle.elements.hint("WindowWidth")
     return Scan(
@@ -39,15 +50,15 @@ def read_dicom(name: str, path: Path, found: Inventory, series: str | None, note
         hounsfield=True,
         name=name,
         geometry=geometry,
-        sop_instance_uids=tuple(frame.elements.text("SOPInstanceUID") for frame in frames),
+        sop_instance_uids=uids if axial else None,
         header_window=(level, width) if level is not None and width and width > 0 else None,
         acquisition=details.acquisition(frames),
         patient_key=details.key_of(middle.header.patient),
         study_key=details.study_key(middle.header.study),
         age_years=details.age_years(middle.elements),
         sex=details.sex(middle.elements),
-        instance_numbers=details.instance_numbers(frames),
-        file_numbers=details.file_numbers(frames),
+        instance_numbers=details.instance_numbers(frames) if axial else None,
+        file_numbers=details.file_numbers(frames) if axial else None,
         notes=notes.all,
         warnings=notes.warnings,
         dicom_frames=tuple((frame.path, frame.index) for frame in frames),
@@ -117,64 +128,52 @@ def _check_nothing_lost(
 
 
 def _decode(
-    frames: Sequence[Frame], reader: PixelReader, layout: Layout, notes: Notes
+    path: Path,
+    frames: Sequence[Frame],
+    reader: PixelReader,
+    layout: Layout,
+    offset: float | None,
+    notes: Notes,
 ) -> NDArray[Any]:
-    suspects = [frame for frame in frames if _cannot_hold_air(frame, reader)]
-    sample = suspects[:: max(len(suspects) // 3, 1)]
-    signed = set(suspects) if any(_air_wraps(frame, reader) for frame in sample) else set()
+    """Returns the volume in Hounsfield units and in canonical order."""
+    # With an offset, the user has said that the values are unsigned and where air lies.
+    signed = set() if offset else signs.mislabelled(frames, reader)
     if signed:
         notes.warn(
             "The header calls the pixels unsigned, but air lies where signed values would put it. "
             "They were read as signed."
         )
-    shape = (len(frames), *frames[0].header.shape)
-    canonical_shape = [shape[axis] for axis in layout.axes]
+    sampled = set(units.sampled_slices(len(frames)))
+    samples: dict[int, units.Sample] = {}
 
-    def hounsfield(frame: Frame) -> NDArray[Any]:
-        stored = reader.stored(frame, signed=frame in signed)
-        return to_hounsfield(frame, stored, reader.encodings[frame.header].bits)
+    def hounsfield(index: int) -> NDArray[Any]:
+        frame = frames[index]
+        stored = signs.read_as_signed(frame, reader) if frame in signed else reader.stored(frame)
+        if index in sampled:
+            slope, intercept = frame.rescale or (1.0, 0.0)
+            samples[index] = units.sample_of(stored) * slope + intercept
+        return to_hounsfield(frame, stored, reader.encodings[frame.header].bits, offset or 0)
 
     def fill(pixels: NDArray[Any], index: int) -> bool:
-        values = hounsfield(frames[index])
+        values = hounsfield(index)
         if fits := bool(np.can_cast(values.dtype, pixels.dtype)):
-            pixels[index] = layout.to_canonical(values[None])[0]
+            layout.to_stored(pixels)[index] = values
         return fits
 
     # The first slice is decoded before the volume is allocated, in case its size is false.
-    dtype = hounsfield(frames[0]).dtype
-    pixels = np.empty(canonical_shape, dtype)
-    filled = map_indices(lambda index: fill(pixels, index), len(frames))
-    if all(filled):
-        return pixels
-    fractional = [index for index, fits in enumerate(filled) if not fits]
-    wide = pixels.astype(np.float32)
-    map_indices(lambda index: fill(wide, fractional[index]), len(fractional))
-    return wide
-
-
-def _cannot_hold_air(frame: Frame, reader: PixelReader) -> bool:
-    slope, intercept = frame.rescale or (1.0, 0.0)
-    encoding = reader.encodings[frame.header]
-    return not encoding.signed and encoding.bits >= 12 and slope == 1 and intercept > NO_AIR_HU
-
-
-def _air_wraps(frame: Frame, reader: PixelReader) -> bool:
-    values = reader.stored(frame, signed=True)
-    return bool(np.mean((values > -1100) & (values < -900)) > 0.02)
-
-
-def _check_units(path: Path, frames: Sequence[Frame], pixels: NDArray[Any], notes: Notes) -> None:
-    elements = frames[0].elements
-    has_air = any(image.min() < NO_AIR_HU for image in pixels)
-    displayed = frames[0].rescale == (1, 0) and elements.unsigned("BitsStored") == 8
-    if frames[0].rescale is None or displayed or elements.text("RescaleType") == "US":
-        if not has_air:
-            raise InputError(
-                f"{path}: the header gives no rescale to Hounsfield units (HU), and the values "
-                "hold no air. Export the original CT series."
-            )
+    shape, dtype = (len(frames), *frames[0].header.shape), hounsfield(0).dtype
+    pixels = np.empty([shape[axis] for axis in layout.axes], dtype)
+    filled = map_indices(partial(fill, pixels), len(frames))
+    stated = _states_hounsfield(frames[0])
+    units.check_units(path, list(samples.values()), offset, notes, presumed=stated)
+    if not stated and offset is None:
         notes.warn("The header does not state Hounsfield units; the values look like them.")
-    elif not has_air:
-        notes.warn(f"No value is below {NO_AIR_HU} HU, as air would be. Check the rescale.")
-    if elements.text("LossyImageCompression") == "01":
-        notes.tell("The pixels have been through lossy compression.")
+    if fractional := [index for index, fits in enumerate(filled) if not fits]:
+        pixels = pixels.astype(np.float32)
+        map_indices(lambda index: fill(pixels, fractional[index]), len(fractional))
+    return pixels
+
+
+def _states_hounsfield(frame: Frame) -> bool:
+    displayed = frame.rescale == (1, 0) and frame.elements.unsigned("BitsStored") == 8
+    return not (frame.rescale is None or displayed or frame.elements.text("RescaleType") == "US")

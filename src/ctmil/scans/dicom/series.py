@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from ctmil.errors import InputError
+from ctmil.scans.dicom.details import has_contrast
 from ctmil.scans.dicom.header import Frame
 from ctmil.scans.geometry import Floats
+from ctmil.scans.privacy import is_technical
 from ctmil.wording import listing
 
 SAME_POSITION_MM = 0.01
@@ -19,7 +21,14 @@ SAME_POSITION_MM = 0.01
 _LONG_ENOUGH = 0.8
 _TIME_POINTS = 3
 _SHARP = re.compile(
-    r"BONE|LUNG|SHARP|EDGE|\b(Y[A-F]|[A-Z]{1,2}[6-9][0-9][A-Z]?|FC(3[0-9]|5[0-9]|8[0-9]))\b"
+    r"BONE|LUNG|SHARP|EDGE"
+    r"|\bY[A-F]\b"  # Philips
+    r"|\b(?!FC|CT)[A-Z]{1,2}[6-9][0-9][A-Z]?\b|\bB[LR]?5[0-9][A-Z]?\b"  # Siemens
+    r"|\bFC[358][0-9]\b"  # Canon, whose FC2x, FC4x and FC6x are for the brain
+)
+_PLAIN = re.compile(r"\b(NON|NO|PRE|WITHOUT|W/?O|UN)[- ]?(IV )?(CON|ENHANCED|CE\b)|PLAIN|NATIV")
+_ENHANCED = re.compile(
+    r"CONTRAST|ENHANCED|ARTERIAL|VENOUS|PORTAL|ANGIO|\b(CTA|CE|CECT)\b|\bC\+|\+C\b"
 )
 
 
@@ -57,11 +66,23 @@ class Volume:
         number = self.frames[0].header.series_number
         return ("" if number is None else str(number)) + (f":{self.part}" if self.part else "")
 
-    def __str__(self) -> str:
-        description = f'"{self.description}"' if self.description else ""
-        name = f"{self.number} {description}".strip() or "without a number"
+    @property
+    def enhanced(self) -> bool:
+        """The description goes first, since a study's plain series may record the agent too."""
+        words = self.description.upper().replace("_", " ")
+        if _PLAIN.search(words):
+            return False
+        return bool(_ENHANCED.search(words)) or has_contrast(self.frames[0])
+
+    def described(self, description: str) -> str:
+        quoted = f'"{description}"' if description else ""
+        name = f"{self.number} {quoted}".strip() or "without a number"
         plane = self.frames[0].plane
         return f"series {name} ({len(self.frames)} {plane} slices from {self.frames[0].path.name})"
+
+    def __str__(self) -> str:
+        """Notes reach the report, and a description is free text that may name someone."""
+        return self.described(self.description if is_technical(self.description) else "")
 
 
 def volumes_in(frames: Sequence[Frame]) -> list[Volume]:
@@ -121,20 +142,18 @@ def choose(path: Path, volumes: list[Volume], wanted: str | None) -> Volume:
     studies = Counter(volume.frames[0].header.study for volume in options)
     if len(studies) > 1:
         raise InputError(
-            f"{path}: holds {len(studies)} studies ({listing(map(str, options), 4)}). Give each "
+            f"{path}: holds {len(studies)} studies, going by their UIDs "
+            f"({listing(map(str, options), 4)}). Give each "
             "study its own folder, or choose a series with --series."
         )
     axial = [volume for volume in options if volume.frames[0].plane == "axial"]
-    # A stray axial reference image does not make a coronal series readable.
-    if not axial or (_most_frames(axial) == 1 and _most_frames(options) > 2):
-        other = max(options, key=lambda volume: len(volume.frames))
-        raise InputError(
-            f"{path}: {other} is {other.frames[0].plane}, and only axial slices are read. "
-            "Export the axial series, or convert this one to NIfTI, which is resliced."
-        )
-    longest_mm = max(volume.length_mm for volume in axial)
-    chosen = min(axial, key=lambda volume: _rank(volume, longest_mm))
-    twins = [volume for volume in axial if _are_twins(volume, chosen)]
+    # A stray axial reference image does not stand for a coronal series.
+    if axial and not (_most_frames(axial) == 1 and _most_frames(options) > 2):
+        longest_mm = max(volume.length_mm for volume in axial)
+        chosen = min(axial, key=lambda volume: _rank(volume, longest_mm))
+    else:
+        chosen = max(options, key=lambda volume: len(volume.frames))
+    twins = [volume for volume in options if _are_twins(volume, chosen)]
     if len(twins) >= (_TIME_POINTS if len(chosen.positions_mm) > 1 else 2):
         raise InputError(
             f"{path}: {len(twins)} volumes or images lie at the same positions: a time series, "
@@ -154,6 +173,7 @@ def _rank(volume: Volume, longest_mm: float) -> tuple[float, ...]:
         volume.length_mm < _LONG_ENOUGH * longest_mm,
         first.image_type[0] == "DERIVED",
         bool(_SHARP.search(f"{volume.kernel} {volume.description}".upper())),
+        volume.enhanced,
         -round(volume.gap_mm, 1),
         -round(volume.length_mm),
         first.header.series_number or 0,
@@ -164,6 +184,7 @@ def _rank(volume: Volume, longest_mm: float) -> tuple[float, ...]:
 def _are_twins(a: Volume, b: Volume) -> bool:
     return (
         (a.description, a.kernel) == (b.description, b.kernel)
+        and a.frames[0].plane == b.frames[0].plane
         and a.positions_mm.shape == b.positions_mm.shape
         and bool(np.allclose(a.positions_mm, b.positions_mm, rtol=0, atol=0.1))
     )
@@ -182,5 +203,5 @@ def _named(path: Path, volumes: list[Volume], wanted: str) -> list[Volume]:
             return matches
     raise InputError(
         f"{path}: no series matches the one asked for. Give --series the description, number or "
-        f"UID of one of: {listing(map(str, volumes), 12)}."
+        f"UID of one of: {listing((v.described(v.description) for v in volumes), 12)}."
     )

@@ -12,10 +12,13 @@ from ctmil.scans.dicom.pixels import PixelReader
 from ctmil.scans.dicom.series import SAME_POSITION_MM
 from ctmil.scans.geometry import Floats, Geometry, Layout
 from ctmil.scans.limits import EXPORT_AGAIN
+from ctmil.scans.reslicing import check_axial_pixels
 from ctmil.scans.scan import Notes
 
 _BIG_GAP_RATIO = 4.5
 _BIG_GAP_MM = 10.0
+_EVEN_MM = 0.11
+_FEWEST_TO_RESLICE = 16
 
 
 def check_one_grid(frames: Sequence[Frame]) -> None:
@@ -33,7 +36,7 @@ def check_one_grid(frames: Sequence[Frame]) -> None:
 
 
 def in_order(frames: Sequence[Frame], reader: PixelReader, notes: Notes) -> list[Frame]:
-    """Feet to head, with each position once."""
+    """Sorts along the normal, which is feet to head for axial slices, with each position once."""
     normal = _normal(frames)
     positions = (np.array([frame.origin_mm for frame in frames]) @ normal).tolist()
     one_position = max(positions) - min(positions) < SAME_POSITION_MM
@@ -64,7 +67,7 @@ def _is_repeat(a: Frame, b: Frame, reader: PixelReader, *, one_position: bool) -
 
 def _normal(frames: Sequence[Frame]) -> Floats:
     normal = np.array(Counter(frame.normal for frame in frames).most_common(1)[0][0])
-    return np.asarray(normal / np.copysign(np.linalg.norm(normal), normal[2]))
+    return np.asarray(normal / np.copysign(np.linalg.norm(normal), max(normal, key=abs)))
 
 
 def place(path: Path, frames: Sequence[Frame], notes: Notes) -> Geometry:
@@ -79,19 +82,36 @@ def place(path: Path, frames: Sequence[Frame], notes: Notes) -> Geometry:
         ]
     )
     layout = Layout.of(steps)
-    if layout.axes[0] != 0:
-        raise InputError(f"{path}: the slices are too oblique to be axial. Export an axial series.")
     origins = np.array([frame.origin_mm for frame in frames])
     if len(frames) > 1:
         positions = origins @ steps[0]
         _check_gaps(frames, np.diff(positions), notes)
         _check_straight(frames, origins, positions, steps[0], notes)
+    if layout.axes[0] != 0:
+        return _resliced(path, frames, origins, steps, notes)
     canonical = []
     for axis, flipped in zip(layout.axes[1:], layout.flips[1:], strict=True):
         if flipped:
             origins = origins + steps[axis] * (typical.header.shape[axis - 1] - 1)
         canonical.append(-steps[axis] if flipped else steps[axis])
     return Geometry(origins, canonical[0], canonical[1], layout)
+
+
+def _resliced(
+    path: Path, frames: Sequence[Frame], origins: Floats, steps: Floats, notes: Notes
+) -> Geometry:
+    """Coronal and sagittal slices become the rows or columns of axial ones, so must be even."""
+    plane, even = frames[0].plane, np.linspace(origins[0], origins[-1], len(frames))
+    if len(frames) < _FEWEST_TO_RESLICE or np.abs(origins - even).max() > _EVEN_MM:
+        raise InputError(
+            f"{path}: is {plane}, and its {len(frames)} slices are too few or too unevenly spaced "
+            "to be resliced. Export the axial series."
+        )
+    affine = np.column_stack([even[1] - even[0], steps[1], steps[2], origins[0]])
+    geometry = Geometry.of_affine(affine, (len(frames), *frames[0].header.shape))
+    check_axial_pixels(path, geometry, notes)
+    notes.tell(f"The {plane} slices were resliced to axial ones, which are numbered from 0.")
+    return geometry
 
 
 def _check_gaps(frames: Sequence[Frame], gaps_mm: Floats, notes: Notes) -> None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pydicom import Dataset, dcmread
 
 from ctmil.errors import InputError
+from ctmil.scans.formats.archive import unpacked
 from ctmil.scans.limits import refusing
 from ctmil.scans.maps.checking import Draw, checked
 from ctmil.scans.scan import Scan
@@ -45,7 +46,9 @@ def write_dicom_map(scan: Scan, maps: ArrayLike | Draw, folder: Path | str, *, l
         raise InputError("DICOM maps need highdicom: pip install highdicom") from None
     from pydicom.sr.coding import Code
 
-    sources = {path: _source(path) for path in dict.fromkeys(p for p, _ in scan.dicom_frames)}
+    with unpacked(scan.archive) if scan.archive else nullcontext(Path()) as root:
+        files = dict.fromkeys(path for path, _ in scan.dicom_frames)
+        sources = {path: _source(root / path) for path in files}
     first = next(iter(sources))
     frame_count = int(sources[first].get("NumberOfFrames") or 0)
     if frame_count > 1 and len(sources) > 1:
@@ -99,11 +102,14 @@ def write_dicom_map(scan: Scan, maps: ArrayLike | Draw, folder: Path | str, *, l
             omit_empty_frames=False,
         )
     del segmentation.PixelData
+    levels = (np.rint(255 * map_of(index)) for index in range(len(scan.pixels)))
+    volume = np.fromiter(levels, (np.uint8, scan.pixels.shape[1:]), len(scan.pixels))
     for frame, groups in zip(frames, segmentation.PerFrameFunctionalGroupsSequence, strict=True):
         source = groups.DerivationImageSequence[0].SourceImageSequence[0]
         place = source.ReferencedSOPInstanceUID, source.get("ReferencedFrameNumber", 1) - 1
         if place in indices:
-            frame[:] = np.rint(255 * geometry.layout.to_stored(map_of(indices[place])[None])[0])
+            frame[:] = geometry.layout.to_stored(volume)[indices[place]]
+    del volume
     segmentation.add_new("PixelData", "OB", frames.tobytes())
     path = Path(folder) / "map.dcm"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -13,9 +13,10 @@ from PIL import Image, ImageSequence
 
 from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
+from ctmil.scans import names, units
 from ctmil.scans.limits import check_size, refusing, reserve_memory
 from ctmil.scans.numbering import WINDOW_FOLDERS, Stack, stacks_in, without_masks
-from ctmil.scans.scan import NO_AIR_HU, Notes, Scan, as_hounsfield
+from ctmil.scans.scan import Notes, Scan, as_hounsfield
 from ctmil.scans.threads import map_indices
 from ctmil.wording import listing
 
@@ -36,7 +37,7 @@ def read_images(
     shape = _common_shape(stack.files)
     check_size(path, *shape)
     reserve_memory(math.prod(shape))
-    pages = map_indices(lambda index: _pages(stack.files[index]), len(stack.files))
+    pages = map_indices(lambda index: pages_of(stack.files[index]), len(stack.files))
     images = [image for file in pages for image in file]
     numbers = stack.numbers if len(images) == len(pages) else tuple(range(len(images)))
     if len(images) == len(pages) and (masks := _masks_among(images)):
@@ -64,12 +65,17 @@ def _choose_stack(path: Path, files: Sequence[Path], wanted: str | None, notes: 
     stacks = [stack for stack in stacks if len(stack.files) > 1] or stacks
     if len(stacks) > 1:
         stacks = [stack for stack in stacks if not _shows_masks(stack)] or stacks
-    if len(stacks) > 1:
-        labels = [_label(stack, path) for stack in stacks]
+    labels = [_label(stack, path) for stack in stacks]
+    if len(stacks) > 1 or (wanted and names.template(wanted) == names.template(labels[0])):
         folded = [label.casefold() for label in labels]
         preferred = WINDOW_FOLDERS if wanted is None else (wanted.casefold(),)
         known = wanted is not None or set(folded) <= set(WINDOW_FOLDERS)
         choice = next((label for label in preferred if known and folded.count(label) == 1), None)
+        if choice is None and wanted is not None:
+            raise InputError(
+                f"{path}: no set of images is called {wanted!r} (--series). It holds "
+                f"{listing(labels, 8)}. Choose one of these, or leave this scan out."
+            )
         if choice is None:
             raise InputError(
                 f"{path}: holds {len(stacks)} sets of images ({listing(labels, 4)}), not one "
@@ -77,7 +83,8 @@ def _choose_stack(path: Path, files: Sequence[Path], wanted: str | None, notes: 
                 "--series."
             )
         stacks = [stacks[folded.index(choice)]]
-        notes.tell(f"Read {choice} out of {listing(labels, 4)}. Choose another with --series.")
+        if len(labels) > 1:
+            notes.tell(f"Read {choice} out of {listing(labels, 4)}. Choose another with --series.")
     chosen = set(stacks[0].files)
     if others := [file for file in files if file not in chosen]:
         notes.tell(
@@ -97,7 +104,7 @@ def _levels(image: NDArray[Any]) -> int:
 
 def _shows_masks(stack: Stack) -> bool:
     sample = stack.files[:: max(len(stack.files) // 3, 1)]
-    return all(_levels(_pages(file)[0]) <= _MASK_LEVELS for file in sample)
+    return all(_levels(pages_of(file)[0]) <= _MASK_LEVELS for file in sample)
 
 
 def _masks_among(images: list[NDArray[Any]]) -> list[int]:
@@ -141,7 +148,7 @@ def _common_shape(files: Sequence[Path]) -> tuple[int, int, int]:
     return len(files) * usual[0], usual[1], usual[2]
 
 
-def _pages(file: Path) -> list[NDArray[Any]]:
+def pages_of(file: Path) -> list[NDArray[Any]]:
     with refusing(file, _DAMAGED), Image.open(file, formats=_FORMATS) as image:
         pages = []
         for page in ImageSequence.Iterator(image) if image.format == "TIFF" else [image]:
@@ -171,17 +178,10 @@ def _in_units(
     if len({(image.shape, image.dtype.itemsize == 1) for image in images}) > 1:
         raise InputError(f"{path}: mixes sizes, or 8-bit and 16-bit images. Export them alike.")
     if images[0].dtype == np.uint8:
+        units.refuse_offset_for_8_bits(path, offset)
         return np.stack(images)
-    low, high = min(image.min() for image in images), max(image.max() for image in images)
     if not all(np.isfinite(image).all() for image in images):
         raise InputError(f"{path}: holds values that are not numbers. Export it again.")
-    if offset is None and low > NO_AIR_HU:
-        raise InputError(
-            f"{path}: 16-bit images with values from {low:g} to {high:g} do not say how they "
-            "become Hounsfield units. Pass the offset to add: --offset -1024 if air is near 0, "
-            "--offset -32768 if it is near 31768."
-        )
-    shift = np.float32(offset or 0 if low > NO_AIR_HU else 0)
-    if not low + shift < NO_AIR_HU < high + shift:
-        notes.warn(f"Values run from {low + shift:g} to {high + shift:g} HU. Check --offset.")
-    return np.stack([as_hounsfield(image.astype(np.float32) + shift) for image in images])
+    samples = [units.sample_of(images[index]) for index in units.sampled_slices(len(images))]
+    units.check_units(path, samples, offset, notes, presumed=min(map(np.min, samples)) < 0)
+    return np.stack([as_hounsfield(image, offset or 0) for image in images])
