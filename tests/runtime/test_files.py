@@ -97,7 +97,7 @@ def test_the_cache_drops_the_longest_unused_but_nothing_in_use_or_foreign(tmp_pa
     monkeypatch.setenv("CTMIL_CACHE", str(tmp_path))
     monkeypatch.setenv("CTMIL_CACHE_GB", "2.5e-6")
     paths = [cache_path("images", number) for number in range(4)]
-    for age, path in enumerate([*paths, mine := tmp_path / "images" / "mine.png"]):
+    for age, path in enumerate([*paths, mine := paths[0].with_name("mine.png")]):
         path.write_bytes(bytes(1000))
         os.utime(path, (100 - age, 100 - age))
     with using_cache():

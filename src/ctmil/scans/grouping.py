@@ -43,7 +43,7 @@ def groups_under(
         or any(file.name.upper() == "DICOMDIR" for file in files)
         or all(not g.parts or names.is_generic(g.parts[0]) or _is_preview(g) for g in scans)
     )
-    is_one = _is_one_scan(scans, inside) or _are_series_to_choose_from(scans, series)
+    is_one = _is_one_scan(scans, inside) or (inside and _are_series_to_choose_from(scans, series))
     if is_one and (inside or len(scans) > 1):
         kind = min((group.kind for group in scans), key=_PREFERENCE.index)
         headers = tuple(header for group in scans for header in group.headers)
@@ -102,13 +102,8 @@ def _is_mask_folder(folder: Path, groups: list[Group]) -> bool:
 
 def _are_series_to_choose_from(groups: list[Group], series: str | None) -> bool:
     """With `--series SR_2`, the folders `SR_2` and `SR_3` side by side are one scan's series."""
-    if series is None or any(
-        g.kind not in ("image", "volume") or len(g.parts) != 1 for g in groups
-    ):
-        return False
-    # A bare number is a DICOM series number, and would make one scan of all numbered folders.
-    patterns = {names.template(group.parts[0]) for group in groups} - {"#"}
-    return names.template(series) in patterns
+    siblings = all(g.kind in ("image", "volume") and len(g.parts) == 1 for g in groups)
+    return siblings and any(names.is_series_like(group.parts[0], series) for group in groups)
 
 
 def _is_preview(group: Group) -> bool:

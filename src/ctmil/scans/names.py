@@ -79,6 +79,14 @@ def template(name: str) -> str:
     return _DIGITS.sub("#", name.lower())
 
 
+def is_series_like(name: str, series: str | None) -> bool:
+    """Says whether a name is that of the series but for its number, as `SR_3` is for `SR_2`.
+
+    A bare number does not count: it names a DICOM series, and would fit every numbered folder.
+    """
+    return series is not None and template(name) == template(series) != "#"
+
+
 def patterns_of(path: Path) -> set[tuple[Path, str]]:
     """Files that share one of these are named alike: by numbers, or by hashes of one length."""
     hashed = re.sub(r"[0-9a-f]{6,}", lambda match: "#" * len(match[0]), path.name.lower())

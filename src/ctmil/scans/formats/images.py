@@ -66,7 +66,7 @@ def _choose_stack(path: Path, files: Sequence[Path], wanted: str | None, notes: 
     if len(stacks) > 1:
         stacks = [stack for stack in stacks if not _shows_masks(stack)] or stacks
     labels = [_label(stack, path) for stack in stacks]
-    if len(stacks) > 1 or (wanted and names.template(wanted) == names.template(labels[0])):
+    if len(stacks) > 1 or names.is_series_like(labels[0], wanted):
         folded = [label.casefold() for label in labels]
         preferred = WINDOW_FOLDERS if wanted is None else (wanted.casefold(),)
         known = wanted is not None or set(folded) <= set(WINDOW_FOLDERS)

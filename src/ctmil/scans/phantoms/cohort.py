@@ -54,7 +54,10 @@ def write_cohort(
             first = int(own.integers(slices - length + 1))
             span = range(first, first + length)
             phantom = plant_lesion(phantom, span, dense=bool(rank % 2 == 0), seed=own)
-        write_dicom_series(phantom.scan, cohort.scans / name, patient_id=f"{name}-{seed}")
+        # Counted from 0, a slice has one number as an index, an instance and a file.
+        write_dicom_series(
+            phantom.scan, cohort.scans / name, patient_id=f"{name}-{seed}", first_number=0
+        )
         marked = [bool(mask.any()) for mask in phantom.lesion]
         scan_rows.append(f"{name},{any(marked):d}")
         slice_rows += [f"{name},{index},{label:d}" for index, label in enumerate(marked)]

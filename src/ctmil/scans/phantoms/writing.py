@@ -29,11 +29,13 @@ def write_dicom_series(
     patient_id: str | None = None,
     series_number: int = 1,
     description: str = "Phantom",
+    first_number: int = 1,
 ) -> list[Path]:
     """Writes whole Hounsfield units, one file for each slice, feet first.
 
     Without geometry, pixels are 1 mm and slices 5 mm apart. The patient ID defaults to the
     folder's name. The UIDs follow from the folder's name and the content, so writing repeats.
+    Instance numbers and file names count from `first_number`.
     """
     scan = scan if isinstance(scan, Scan) else Scan(scan, hounsfield=True)
     folder = Path(folder)
@@ -54,11 +56,11 @@ def write_dicom_series(
     paths = []
     for index, image in enumerate(scan.pixels):
         dataset.SOPInstanceUID = _uid(f"{series} {index}")
-        dataset.InstanceNumber = index + 1
+        dataset.InstanceNumber = index + first_number
         dataset.ImagePositionPatient = _decimals(geometry.origins_mm[index])
         stored = np.clip(np.rint(image.astype(np.float32)) - AIR_HU, 0, 2**16 - 1)
         dataset.PixelData = stored.astype("<u2").tobytes()
-        paths.append(folder / f"{series_number}-{index + 1:04}.dcm")
+        paths.append(folder / f"{series_number}-{index + first_number:04}.dcm")
         dataset.save_as(paths[-1], enforce_file_format=True)
     return paths
 
