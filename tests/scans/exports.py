@@ -1,5 +1,6 @@
 """Writes one known volume in the ways that scanners and converters do, without ctmil's help."""
 
+import shutil
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -188,3 +189,33 @@ def assert_is(scan, truth):
     voxels = np.argwhere(np.ones(truth.hu.shape))[::37]
     expected = truth.origin + voxels @ truth.steps
     np.testing.assert_allclose(scan.geometry.to_lps(*voxels.T), expected, atol=2e-3)
+
+
+def body(seed=0, slices=4, side=48):
+    """A round body in a ring of bone, with noise and a blurred edge, in air."""
+    y, x = np.indices((side, side)) - (side - 1) / 2
+    radius = np.hypot(y, x) / side
+    image = np.interp(radius, [0.27, 0.28, 0.31, 0.32, 0.36], [35, 1000, 1000, 40, -1000])
+    noise = np.random.default_rng(seed).normal(0, 5, (slices, side, side))
+    hu = np.maximum(image + noise, -1024).round().astype(np.int16)
+    return Truth(hu, np.array([-50.0, -60, 10]), np.array([[0, 0, 3.0], [0, 2, 0], [2, 0, 0]]))
+
+
+def save_itk(truth, path, *, compress=False):
+    """Writes NRRD or MetaImage with SimpleITK."""
+    import SimpleITK
+
+    image = SimpleITK.GetImageFromArray(np.ascontiguousarray(truth.hu))
+    spacing = np.linalg.norm(truth.steps, axis=1)
+    image.SetSpacing(spacing[::-1].tolist())
+    image.SetDirection((truth.steps / spacing[:, None])[::-1].T.ravel().tolist())
+    image.SetOrigin(truth.origin.tolist())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    SimpleITK.WriteImage(image, str(path), compress)
+    return path
+
+
+def zip_folder(folder, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.make_archive(str(path.with_suffix("")), "zip", folder)
+    return path

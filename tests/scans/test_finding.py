@@ -1,13 +1,16 @@
 """Folder layouts: every scan is found once, under the name that a table would use."""
 
+import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
-from ctmil.scans import find_scans
+from ctmil.scans import find_scans, search_scans
 from tests.scans import exports as ex
 
 TRUTH = ex.make_truth(shape=(3, 8, 8))
@@ -182,3 +185,88 @@ def test_one_scan_from_inside_its_folder(tmp_path, monkeypatch):
 def test_no_scans_is_a_refusal(tmp_path, name):
     with pytest.raises(InputError, match=tmp_path.name):
         find_scans(tmp_path / name)
+
+
+def test_header_identifiers_name_scans_in_folders_too(tmp_path):
+    for study in (1, 2, 3):
+        folder = tmp_path / f"batch{study % 2}" / f"case {study}" / "Unknown Study"
+        for series in (1, 2):
+            dicom(
+                folder / f"CT {series}", study, f"ID-{study}", series, AccessionNumber=f"A{study}"
+            )
+    for study in (1, 2, 3):
+        wanted = {f"ID-{study}", f"A{study}", f"{ex.ROOT_UID}.{study}"}
+        (source,) = [source for source in find_scans(tmp_path) if wanted <= set(source.aliases)]
+        assert len(source.files) == 6
+
+
+def test_sources_know_the_folders_above_them(tmp_path):
+    for name in ("ill/P1/2020", "ill/P1/2021", "top"):
+        ex.save_nifti(TRUTH, tmp_path / f"{name}.nii")
+    assert [source.folders for source in find_scans(tmp_path)] == [("ill", "P1")] * 2 + [()]
+
+
+def test_a_named_series_makes_one_scan_of_a_patients_folders(tmp_path):
+    for patient, held in (("p1", (2, 3)), ("p2", (2,)), ("p3", (3, 4)), ("p4", (3,))):
+        for series in held:
+            ex.save_images(ex.grey_volume(series), tmp_path / patient / f"SR_{series}")
+    sources, reading = search_scans(tmp_path, "SR_2").sources, Reading(series="SR_2")
+    assert [source.name for source in sources] == ["p1", "p2", "p3", "p4"]
+    for source in sources[:2]:
+        np.testing.assert_array_equal(source.read(reading).pixels, ex.grey_volume(2))
+    for source in sources[2:]:
+        with pytest.raises(InputError, match="called 'SR_2'"):
+            source.read(reading)
+
+
+def test_a_named_series_chooses_among_a_patients_volumes(tmp_path):
+    for patient in ("p1", "p2"):
+        ex.save_nifti(TRUTH, tmp_path / patient / "venous.nii")
+        ex.save_nifti(ex.make_truth(5), tmp_path / patient / "arterial.nii")
+    first, _ = search_scans(tmp_path, "venous").sources
+    ex.assert_is(first.read(Reading(series="venous")), TRUTH)
+
+
+def test_scans_that_are_only_named_like_masks_are_kept_and_masks_are_listed(tmp_path):
+    mask = replace(TRUTH, hu=TRUTH.hu > 700)
+    dicom(tmp_path / "north", 1)
+    dicom(tmp_path / "labels", 2)
+    stack(tmp_path / "Seg-A")
+    for name in ("Site GT/ct", "south", "east", "ROI west"):
+        ex.save_nifti(TRUTH, tmp_path / f"{name}.nii")
+    for name in ("liver seg/south", "tumour_roi"):
+        ex.save_nifti(mask, tmp_path / f"{name}.nii")
+    ex.save_images((ex.body().hu > 0) * np.uint8(255), tmp_path / "GT", "{}.jpg")
+    kept = ["east", "labels", "north", "ROI west", "Seg-A", "Site GT", "south"]
+    assert slices_by_name(tmp_path) == dict.fromkeys(kept, 3)
+    assert search_scans(tmp_path).skipped == [
+        "Skipped tumour_roi.nii, GT, liver seg: masks, not scans."
+    ]
+
+
+def test_own_folders_copies_and_strays_are_skipped_and_listed(tmp_path):
+    ex.zip_folder(dicom(tmp_path / "a", 1), tmp_path / "a.zip")
+    dicom(tmp_path / "b", 2)
+    dicom(tmp_path / ".c", 3)
+    (tmp_path / "volume.vtk").write_text("another format")
+    for name, mark in (("run", ".ctmil-job"), ("b/kept", ".ctmil-cache")):
+        stack(tmp_path / name / "maps" / "a")
+        (tmp_path / name / mark).touch()
+    assert slices_by_name(tmp_path) == {"a": 3, "b": 3}
+    assert sorted(search_scans(tmp_path).skipped) == [
+        "Skipped .c: hidden.",
+        "Skipped a.zip: already unpacked under the same name.",
+        "Skipped b/kept: ctmil's cache.",
+        "Skipped run: results that ctmil wrote.",
+        "Skipped volume.vtk: not part of any scan.",
+    ]
+
+
+@pytest.mark.parametrize("name", ["CT.{root}.{study}.{{}}.dcm", "Quillfeather_{study}_{{}}.dcm"])
+def test_a_scan_is_not_named_after_a_file_that_identifies_it(tmp_path, name):
+    for study in (1, 2):
+        dicom(tmp_path, study, name=name.format(root=ex.ROOT_UID, study=study))
+    for source in (sources := find_scans(tmp_path)):
+        assert re.fullmatch("study-[0-9a-f]{8}", source.name)
+        assert source.files[0].stem in source.aliases
+    assert len(sources) == 2

@@ -24,6 +24,7 @@ def groups_under(
             raise
         return [Group("unreadable", folder, ())]
     groups = loose_groups(folder, files, folders, skipped, top=top)
+    skipped.add(names.hidden_folders(folder), "hidden")
     for child in folders:
         if own := own_contents(child):
             skipped.add([child], own)

@@ -119,6 +119,11 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     return files, folders
 
 
+def hidden_folders(folder: Path) -> list[Path]:
+    """Returns those that could hold a scan. Version control's folder is never one."""
+    return sorted(path for path in folder.glob(".*") if path.name != ".git" and path.is_dir())
+
+
 def _leads_back(link: Path) -> bool:
     target = link.resolve()
     return any(parent.resolve() == target for parent in link.absolute().parents)

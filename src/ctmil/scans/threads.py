@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from ctmil.errors import MachineError
+
 T = TypeVar("T")
 
 _MAX_THREADS = 8
@@ -18,5 +20,11 @@ def map_indices(work: Callable[[int], T], count: int) -> list[T]:
     # One task per thread: a future for each slice costs as much as copying the slice.
     spans = [range(count * i // threads, count * (i + 1) // threads) for i in range(threads)]
     with ThreadPoolExecutor(threads) as pool:
-        parts = pool.map(lambda span: [work(index) for index in span], spans)
+        try:
+            parts = pool.map(lambda span: [work(index) for index in span], spans)
+        except RuntimeError:
+            raise MachineError(
+                "This machine could not start another thread, most likely for lack of memory. "
+                "Close other programs or raise the job's limits, and run the command again."
+            ) from None
         return [result for part in parts for result in part]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import config, uid
-from pydicom.encaps import encapsulate, generate_frames
+from pydicom.encaps import generate_frames, itemize_fragment
 from pydicom.pixels import get_decoder
 
 from ctmil.errors import InputError
@@ -160,7 +160,8 @@ class PixelReader:
             frames = list(generate_frames(BytesIO(stream.read()), number_of_frames=count))
             if len(frames) != count:
                 raise EOFError
-            return [encapsulate([frame]) for frame in frames]
+            # `encapsulate` would pad a frame that lacks its last byte, and so hide the loss.
+            return [itemize_fragment(b"") + itemize_fragment(frame) for frame in frames]
 
 
 def to_hounsfield(frame: Frame, stored: NDArray[Any], bits: int, offset: float) -> NDArray[Any]:
