@@ -1,7 +1,7 @@
 """Lists, counts and the order of names, as people expect to read them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 
@@ -19,6 +19,13 @@ def quoted(items: Iterable[str], most: int = 20) -> str:
 def counted(count: int, noun: str) -> str:
     ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def said_once(messages: Mapping[str, str], noun: str, most: int = 8) -> str:
+    """Words faults of one kind, by name, as one: the first in full and the others by name."""
+    first, *others = messages
+    more = f" The same goes for {counted(len(others), f'more {noun}')}: {quoted(others, most)}."
+    return messages[first] + (more if others else "")
 
 
 def on_lines(lines: Iterable[int]) -> str:

@@ -15,6 +15,7 @@ def scan(name, slices=3, *, first=0, pixels=None, aliases=(), **summary):
     """Scans have identical pixels when they are given the same `pixels` word."""
     fields = {
         "content_hash": pixels or name,
+        "likeness": None,
         "shape": (slices, 16, 16),
         "slice_numbers": tuple(range(first, first + slices)),
     }

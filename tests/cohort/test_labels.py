@@ -31,7 +31,7 @@ def column(cells):
 )
 def test_two_classes(tmp_path, cells, options, classes, values):
     labels = labels_of(tmp_path, column(cells), **options)
-    assert labels.targets == (Target(column="y", classes=classes),)
+    assert [(target.column, target.classes) for target in labels.targets] == [("y", classes)]
     assert plain(labels.values[:, 0]) == values
 
 
@@ -103,11 +103,6 @@ def test_a_row_of_totals_is_not_a_class(tmp_path):
     assert "line 5" in labels.notes[0]
 
 
-def test_an_unused_patient_column_is_pointed_out(tmp_path):
-    labels = labels_of(tmp_path, "scan,Subject,y\na,p,1\nb,p,0\n", labels=["y"])
-    assert "--patient-column 'Subject'" in labels.notes[0]
-
-
 @pytest.mark.parametrize(
     ("classes", "cells", "options", "values"),
     [
@@ -142,10 +137,3 @@ def test_a_models_classes_give_the_meaning(tmp_path, classes, cells, options, va
 def test_values_that_a_model_does_not_know(tmp_path, classes, cells, options, message):
     with pytest.raises(InputError, match=message):
         labels_of(tmp_path, column(cells), [Target(column="y", classes=classes)], **options)
-
-
-def test_renamed_columns_keep_the_models_targets(tmp_path):
-    targets = (Target(column="clear", classes=("1", "0")), Target(column="b", classes=("0", "1")))
-    labels = labels_of(tmp_path, "scan,u,v\nx,1,0\n", targets, labels=["v", "u"])
-    assert (labels.targets, plain(labels.values)) == (targets, [[1, 1]])
-    assert "'0' as the finding" in labels.notes[0]

@@ -27,20 +27,6 @@ def test_links_are_followed_through_a_scan_that_is_left_out(tmp_path):
     assert (patients(cohort), fatal(cohort)) == (["a", "a", "a", "d"], "")
 
 
-def test_the_table_overrules_headers_but_not_pixels(tmp_path):
-    found = [scan("a", patient_key="k"), scan("b", patient_key="k"), scan("c", pixels="b")]
-    found += scans("de")
-    cohort = cohort_of(tmp_path, "scan,patient,y\na,p,1\nb,q,0\nc,r,0\nd,P,1\ne,s,0\n", found)
-    assert patients(cohort) == ["P", "q", "q", "P", "s"]
-    assert "'a', 'b' share a patient ID" in notes(cohort)
-
-
-def test_a_blank_patient_falls_back_and_borrows_no_name(tmp_path):
-    found = [scan("a", patient_key="k"), scan("b", patient_key="k"), *scans("cd")]
-    cohort = cohort_of(tmp_path, "scan,patient,y\na,c,1\nb,,0\nc,,0\nd,NA,1\n", found)
-    assert patients(cohort) == ["c", "c", "c (scan)", "d"]
-
-
 def test_a_scan_has_one_patient(tmp_path):
     text = "scan,slice,patient,y\na,0,p,1\na,1,q,0\n"
     assert "several patients" in fatal(cohort_of(tmp_path, text, scans("a")))

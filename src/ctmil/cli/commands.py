@@ -1,6 +1,8 @@
 """The commands."""
 
 import gc
+import io
+import sys
 from importlib import metadata
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -36,7 +38,9 @@ def _before_any_command(
         False, "--version", help="Show the version and exit.", callback=_show_version, is_eager=True
     ),
 ) -> None:
-    pass
+    # Redirected output on Windows is in a code page that lacks most of the letters in a table.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _load(name: str) -> Any:

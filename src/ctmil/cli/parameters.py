@@ -70,9 +70,18 @@ LABEL_OPTIONS = [
         "feet) or file (as in the file names).",
         panel=_TABLE,
     ),
-    option("positive", str, "The value that marks the finding.", panel=_TABLE),
+    option(
+        "positive",
+        list[str],
+        "COLUMN=VALUE: the value that marks the finding. With one label, VALUE is enough. "
+        "May be repeated.",
+        panel=_TABLE,
+    ),
+    option("rename", list[str], "COLUMN=NAME: a target's name. May be repeated.", panel=_TABLE),
+    option("unknown", list[str], "A code for unknown, such as 99. May be repeated.", panel=_TABLE),
     option("blank", str, "What an empty label stands for; otherwise it is unknown.", panel=_TABLE),
     option("sheet", str, "The sheet of a workbook.", panel=_TABLE),
+    option("encoding", str, "The code page of a CSV file, such as cp1250.", panel=_TABLE),
 ]
 OPTIONS = [*LABEL_OPTIONS, FOLD_COLUMN, CONFIG, SEED]
 MAP_OPTIONS = [

@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from ctmil.cohort import splitting, words
+from ctmil.cohort import headings, splitting, words
 from ctmil.cohort.cases import Case, Cohort, Surveyed
+from ctmil.cohort.folders import names_a_collection, patient_folders
 from ctmil.cohort.labels import Labels
 from ctmil.cohort.ledger import Ledger
 from ctmil.cohort.merging import Merged, merge_rows, slice_cells
-from ctmil.cohort.patients import grouped, name_patients
+from ctmil.cohort.patients import Patients, Stated, find_patients, grouped
 from ctmil.cohort.rows import rows_by_scan
 from ctmil.cohort.slices import settle_numbers
 from ctmil.cohort.tasks import apply_task
@@ -51,23 +52,23 @@ def assemble(
     rows: Rows = {}
     if labels is None:
         merged = {name: Merged(np.zeros(0, np.float32), None, {}, {}) for name in readable}
-        stated = {}
+        stated = Stated()
     else:
         for note in labels.notes:
             ledger.note(note)
         found = rows_by_scan(surveyed, labels, ledger, skip=skip_unreadable)
         rows = {surveyed[index].source.name: own for index, own in sorted(found.items())}
         merged = _merge(readable, labels, rows, ledger)
-        stated = _stated_patients(readable, labels, rows, ledger)
+        stated = _stated_patients(readable, labels, rows, merged, ledger)
     _report_unreadable(surveyed, labels, rows, ledger, skip_unreadable)
 
-    patients = name_patients(readable, stated, merged, ledger)
+    patients = _find_patients(surveyed, labels, stated, merged, ledger)
     cases = [
         Case(
             name=name,
             source=item.source,
             summary=readable[name],
-            patient=patients[name],
+            patient=patients.names[name],
             fold=None,
             labels=merged[name].labels,
             slice_labels=merged[name].slice_labels,
@@ -89,7 +90,8 @@ def assemble(
             split, drawn = splitting.draw_folds(cases, folds, seed, ledger), True
         else:
             cells = {name: _known_cells(labels.folds, rows[name]) for name in merged}
-            split, drawn = splitting.table_folds(cases, cells, labels.path, ledger), False
+            split = splitting.table_folds(cases, cells, patients.evidence, labels.path, ledger)
+            drawn = False
         cases, fold_names = split
         for task in dict.fromkeys(() if ledger.widespread else tasks):
             asked = apply_task(Cohort(tuple(cases), targets), task)
@@ -101,7 +103,7 @@ def assemble(
         tuple(ledger.problems),
         tuple(ledger.exclusions),
         fold_names,
-        frozenset(c.name for c in cases if c.name not in stated and not c.summary.patient_key),
+        patients.unidentified,
     )
 
 
@@ -146,21 +148,52 @@ def _merge(
 
 
 def _stated_patients(
-    readable: Mapping[str, ScanSummary], labels: Labels, rows: Rows, ledger: Ledger
-) -> dict[str, str]:
+    readable: Collection[str], labels: Labels, rows: Rows, used: Collection[str], ledger: Ledger
+) -> Stated:
     if labels.patients is None:
-        return {}
+        return Stated()
     stated, faults = {}, {}
     for name, own in rows.items():
         if name in readable and (cells := _known_cells(labels.patients, own)):
             stated[name] = cells[0]
-            if len(set(map(words.folded, cells))) > 1:
+            if len(set(map(words.identifier, cells))) > 1:
                 faults[name] = (
                     f"{labels.path}, {on_lines(labels.lines[row] for row in own)}: scan {name!r} "
                     "is given to several patients. Keep one."
                 )
     ledger.each(faults, fatal=True)
-    return stated
+    if stated and (blank := [name for name in used if name not in stated]):
+        ledger.fatal(
+            f"{labels.path}, {on_lines(labels.lines[rows[name][0]] for name in blank)}: the "
+            f"patient column {labels.patient_column!r} is blank for {counted(len(blank), 'scan')} "
+            f"({quoted(blank, 5)}). Write the patient in every row, so that each patient's scans "
+            "stay in one fold."
+        )
+    chosen = labels.patient_column_chosen
+    private = not chosen and headings.is_private(labels.patient_column or "")
+    return Stated(stated, private, final=bool(stated) and chosen and labels.folds is not None)
+
+
+def _find_patients(
+    surveyed: Sequence[Surveyed],
+    labels: Labels | None,
+    stated: Stated,
+    used: Collection[str],
+    ledger: Ledger,
+) -> Patients:
+    readable = {item.source.name: item.summary for item in surveyed if item.summary is not None}
+    classes: set[str] = set()
+    if labels is not None:
+        classes = {name for target in labels.targets for name in (target.column, *target.classes)}
+        for column, cells in labels.columns.items():
+            classes |= set(cells) if names_a_collection(column) else set()
+    known = {scan: one.patient_key for scan, one in readable.items() if one.patient_key}
+    folders = patient_folders(
+        [item.source for item in surveyed],
+        dict(stated.patients) or known,
+        {words.folded(name) for name in classes},
+    )
+    return find_patients(readable, stated, folders, used, ledger)
 
 
 def _known_cells(column: Sequence[str], rows: Sequence[int]) -> list[str]:

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import median
 
+from ctmil.cohort import words
 from ctmil.cohort.cases import Case, Cohort, class_members, output_spans
 from ctmil.wording import listing
 
-_NOT_KNOWN = "-"
+NOT_KNOWN = "-"
 
 
 def describe(cohort: Cohort) -> list[dict[str, str]]:
@@ -20,7 +21,9 @@ def describe(cohort: Cohort) -> list[dict[str, str]]:
         members = [(case, class_members(case.labels[span])) for case in cohort.cases]
         for index, name in enumerate(target.classes):
             cases = [case for case, member in members if member[index]]
-            rows.append(_row(f"{target.name} = {name}", cases))
+            # In an inverted column, the table's 0 is the target's 1.
+            shown = index if words.is_yes_no(target.classes) else name
+            rows.append(_row(f"{target.name} = {shown}", cases))
         if unknown := [case for case, member in members if not member.any()]:
             rows.append(_row(f"{target.name} unknown", unknown))
     return rows
@@ -46,7 +49,7 @@ def _row(name: str, cases: Sequence[Case]) -> dict[str, str]:
 
 def _spread(values: Iterable[float | None]) -> str:
     if not (known := [value for value in values if value is not None]):
-        return _NOT_KNOWN
+        return NOT_KNOWN
     middle, least, most = (f"{round(pick(known), 2):g}" for pick in (median, min, max))
     return middle if least == most else f"{middle} ({least} to {most})"
 
@@ -54,6 +57,6 @@ def _spread(values: Iterable[float | None]) -> str:
 def _tally(names: Iterable[str | None]) -> str:
     counts = Counter(name or "unknown" for name in names)
     if set(counts) <= {"unknown"}:
-        return _NOT_KNOWN
+        return NOT_KNOWN
     commonest = sorted(counts, key=lambda name: (-counts[name], name))
     return listing((f"{name} ({counts[name]})" for name in commonest), 3)

@@ -7,11 +7,12 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime, time
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from charset_normalizer import from_bytes
+import chardet
 
 from ctmil.errors import InputError
 
@@ -24,7 +25,11 @@ SEPARATORS = ",;\t|"
 Record = tuple[int, list[str]]
 """The line or spreadsheet row on which a record starts, and its cells."""
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)]
+_ENCODINGS = [*_UNICODE, *_CODE_PAGES, "gb18030", "big5", "koi8-r", "mac-roman"]
+"""What spreadsheets write. With every encoding to choose from, short tables are misjudged."""
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _END = "\x00end of table"
 _SAVE_AS = "Save the table as CSV (UTF-8) or XLSX."
 
@@ -40,17 +45,35 @@ def check_file(path: Path) -> None:
         raise too_large(path, f"{MAX_BYTES // 2**20} MiB")
 
 
-def read_text(path: Path) -> str:
-    # A one-byte sample turns off the judging by language, which garbles valid UTF-8 in tables.
-    decoded = from_bytes(path.read_bytes(), steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
-    if decoded is None or "\x00" in str(decoded):
-        raise InputError(f"{path}: not text in a known encoding. {_SAVE_AS}")
-    text = str(decoded).lstrip("\ufeff")
+def read_text(path: Path, encoding: str | None = None) -> tuple[str, tuple[str, ...]]:
+    """Returns the file's text, and a remark if its code page had to be guessed."""
+    data = path.read_bytes()
+    used = (
+        encoding
+        or chardet.detect(
+            data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS, no_match_encoding=None
+        )["encoding"]
+    )
+    try:
+        text = data.decode(used or "utf-8").lstrip("\ufeff")
+    except LookupError:
+        raise InputError(f"--encoding: there is no {used!r}. Give one such as cp1250.") from None
+    except UnicodeError:
+        text = "\x00"
+    if "\x00" in text:
+        raise InputError(f"{path}: not text in {encoding or 'a known encoding'}. {_SAVE_AS}")
     if max(text.count("\n"), text.count("\r")) > MAX_ROWS:
         raise too_large(path, f"{MAX_ROWS:,} rows")
     if max(map(text.count, SEPARATORS)) > MAX_CELLS:
         raise too_large(path, f"{MAX_CELLS:,} cells")
-    return text
+    if encoding or str(used).lower().startswith("utf") or text.isascii():
+        return text, ()
+    # The remark shows letters and not words, since a word may be someone's name.
+    letters = [letter for letter in dict.fromkeys(text) if not letter.isascii()]
+    return text, (
+        f"{path}: read as {used}, with the letters {' '.join(letters[:12])}. If these look "
+        "wrong, name the code page with --encoding, or save the table as CSV (UTF-8).",
+    )
 
 
 def text_records(path: Path, text: str, separator: str) -> Iterator[Record]:
@@ -95,18 +118,53 @@ def open_sheets(path: Path) -> Iterator[dict[str, Any]]:
             ) from error
 
 
-def sheet_records(path: Path, sheet: Any) -> Iterator[Record]:
-    """The rows that hold something."""
+def sheet_records(path: Path, sheet: Any, header_row: int = MAX_ROWS) -> Iterator[Record]:
+    """The rows that hold something. A merged cell counts in every row that it covers.
+
+    Below `header_row` it also counts in every column, unless it is all that its row holds.
+    """
     sheet.reset_dimensions()  # some programs declare a size that would cut rows off
     rows: Iterable[tuple[object, ...]] = sheet.iter_rows(values_only=True)
-    seen = 0
+    starting, seen = _merged_cells(sheet), 0
+    running: list[tuple[_Merged, str]] = []
     for number, values in enumerate(rows, start=1):
-        seen += len(values)
         if number > MAX_ROWS:
             raise too_large(path, f"{MAX_ROWS:,} rows")
-        check_cells(path, seen)
-        if any(cells := ["" if value is None else _tidy(_shown(value)) for value in values]):
+        cells = ["" if value is None else _tidy(_shown(value)) for value in values]
+        running = [(area, cell) for area, cell in running if area.last_row >= number]
+        running += [(a, cells[a.first]) for a in starting.get(number, ()) if a.first < len(cells)]
+        if filled := sum(map(bool, cells)):
+            for area, cell in running:
+                across = number > header_row and filled + len(running) > 2
+                end = area.end if across else area.first + 1
+                cells += [""] * (end - len(cells))
+                cells[area.first : end] = [cell] * (end - area.first)
+                seen += end - area.first
+        check_cells(path, seen := seen + len(cells) + len(running))
+        if filled:
             yield number, cells
+
+
+class _Merged(NamedTuple):
+    """A merged cell. Its columns count from 0, and `end` lies one past the last."""
+
+    first: int
+    end: int
+    last_row: int
+
+
+def _merged_cells(sheet: Any) -> dict[int, list[_Merged]]:
+    """Lists the merged cells by their first row."""
+    from openpyxl.utils.cell import range_boundaries
+
+    # A streamed sheet has no public list of these, and a loaded one needs far more memory.
+    with sheet._get_source() as source:
+        areas = _MERGED.findall(source.read())
+    starting: dict[int, list[_Merged]] = {}
+    for area in areas:
+        left, top, right, bottom = range_boundaries(area.decode())
+        starting.setdefault(top, []).append(_Merged(left - 1, right, bottom))
+    return starting
 
 
 def check_cells(path: Path, count: int) -> None:
@@ -117,6 +175,8 @@ def check_cells(path: Path, count: int) -> None:
 def _shown(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
     return str(value)
 
 

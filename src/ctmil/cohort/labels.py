@@ -1,5 +1,6 @@
 """A labels table, understood before any scan is read."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ctmil.cohort import rsna, words
+from ctmil.cohort import headings, rsna, words
 from ctmil.cohort.classes import LabelColumn
 from ctmil.cohort.slices import implied_numbers
-from ctmil.cohort.table import TextTable, column_key, read_table
+from ctmil.cohort.table import TextTable, read_table
+from ctmil.cohort.targets import columns_for, new_targets, saved_targets
 from ctmil.config.inputs import SliceNumbers, Table, Target
 from ctmil.errors import InputError, nearest
 from ctmil.wording import counted, on_lines, quoted
@@ -20,7 +22,6 @@ _SLICE = ("slice",)
 _UID = ("sop_instance_uid", "sop_uid")
 _PATIENT = ("patient", "patient_id")
 _FOLD = ("fold",)
-_LIKE_PATIENT = {"patientnumber", "patientno", "subject", "subjectid", "participantid", "mrn"}
 _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average", "count"}
 
 
@@ -44,6 +45,9 @@ class Labels:
     """Readings of the table that the user should hear of."""
     slice_numbers: SliceNumbers | None = None
     """What the numbers in `slices` are, if the user or the column's name says so."""
+    patient_column: str | None = None
+    patient_column_chosen: bool = False
+    """Whether the user named it."""
 
     @property
     def per_slice(self) -> bool:
@@ -73,43 +77,36 @@ def read_labels(
     `targets` are a saved model's: its classes then give the values their meaning, and
     `table.labels`, if any, name this table's columns for them in order.
     """
-    wanted = table.labels or tuple(target.column for target in targets or ())
-    if targets is not None and len(wanted) != len(targets):
+    if targets is not None and table.labels and len(table.labels) != len(targets):
         raise InputError(
             f"{path}: the model predicts {quoted(target.column for target in targets)}, but "
-            f"--label names {counted(len(wanted), 'column')}. Give one for each, in that order."
+            f"--label names {counted(len(table.labels), 'column')}. Give one for each, in order."
         )
+    wanted = table.labels or [name for t in targets or () for name in (t.column, t.name)]
     named = [table.scan_column, table.slice_column, table.patient_column, table.fold_column]
     usual = [*_SCAN, *_SLICE, *_UID, *_PATIENT, *_FOLD, *rsna.COLUMNS]
-    text = read_table(path, sheet=table.sheet, expected=[*wanted, *filter(None, named), *usual])
+    expected = [*wanted, *filter(None, named), *usual]
+    text = read_table(path, sheet=table.sheet, encoding=table.encoding, expected=expected)
     if table.scan_column is None and rsna.is_long(text):
         text = rsna.widen(text)
 
-    roles = _find_roles(text, table)
+    roles = _find_roles(text, table, wanted)
     text, notes = _without_totals(text, roles)
+    notes += [*text.notes, *_about_patients(text, roles, table)]
     free = [name for name in text.cells if name not in astuple(roles)]
-    names = [text.require(name, "--label") for name in wanted] or [_only_candidate(text, free)]
+    if targets is not None:
+        names = columns_for(targets, text, table)
+    else:
+        names = [text.require(name, "--label") for name in wanted] or [_only_candidate(text, free)]
     _check_distinct(text, names, free)
     if not wanted and len(free) > 1:
         notes.append(f"{path}: the labels are taken from {names[0]!r}. --label chooses another.")
-    if roles.patient is None:
-        notes += [
-            f"{path}: column {name!r} is not used to keep a patient's scans together. "
-            f"If it names patients, pass --patient-column {name!r}."
-            for name in free
-            if column_key(name) in _LIKE_PATIENT
-        ]
 
-    columns = [LabelColumn(text, name, table.blank) for name in names]
+    columns = [LabelColumn(text, name, table.blank, table.unknown) for name in names]
     if targets is None:
-        targets = _infer_targets(columns, table.positive)
-        values = [column.encode(target) for column, target in zip(columns, targets, strict=True)]
+        targets, values, readings = new_targets(columns, table, bool(roles.slice or roles.uid))
     else:
-        values = []
-        positives = _positives(columns, table.positive, targets)
-        for column, target, positive in zip(columns, targets, positives, strict=True):
-            values.append(column.encode(target, positive))
-            notes += column.doubts(target, positive)
+        targets, values, readings = saved_targets(columns, table, targets)
 
     def cells(name: str | None) -> Sequence[str] | None:
         return None if name is None else text.cells[name]
@@ -117,7 +114,7 @@ def read_labels(
     return Labels(
         path=text.path,
         targets=tuple(targets),
-        values=np.concatenate(values, axis=1),
+        values=values,
         lines=text.lines,
         scans=cells(roles.scan),
         slices=cells(roles.slice),
@@ -125,12 +122,14 @@ def read_labels(
         patients=cells(roles.patient),
         folds=cells(roles.fold),
         columns={name: text.cells[name] for name in free if name not in names},
-        notes=tuple(notes),
+        notes=(*notes, *readings),
         slice_numbers=table.slice_numbers or implied_numbers(roles.slice or ""),
+        patient_column=roles.patient,
+        patient_column_chosen=table.patient_column is not None,
     )
 
 
-def _find_roles(text: TextTable, table: Table) -> _Roles:
+def _find_roles(text: TextTable, table: Table, labels: Sequence[str]) -> _Roles:
     def column(given: str | None, option: str, usual: Sequence[str]) -> str | None:
         return text.find(*usual) if given is None else text.require(given, option)
 
@@ -141,6 +140,10 @@ def _find_roles(text: TextTable, table: Table) -> _Roles:
         patient=column(table.patient_column, "--patient-column", _PATIENT),
         fold=column(table.fold_column, "--fold-column", _FOLD),
     )
+    if roles.patient is None or not any(text.cells[roles.patient]):
+        taken = [*map(text.find, labels), roles.slice, roles.uid, roles.fold]
+        found = headings.patient_column(text, roles.scan, [name for name in taken if name])
+        roles = replace(roles, patient=found or roles.patient)
     if roles.scan is not None or roles.uid is not None:
         return roles
     if roles.slice is not None:
@@ -153,6 +156,24 @@ def _find_roles(text: TextTable, table: Table) -> _Roles:
         f"{text.path}: no column is named 'scan'. Say which one names the scans with "
         f"--scan-column. {nearest('scan', text.cells)}"
     )
+
+
+def _about_patients(text: TextTable, roles: _Roles, table: Table) -> list[str]:
+    if roles.patient is not None:
+        if table.patient_column or roles.patient in (roles.scan, text.find(*_PATIENT)):
+            return []
+        return [
+            f"{text.path}: the patients are taken from {roles.patient!r}. "
+            "--patient-column chooses another."
+        ]
+    return [
+        f"{text.path}: column {name!r} is not used to keep a patient's scans together. "
+        f"If it names patients, pass --patient-column {name!r}."
+        for name, cells in text.cells.items()
+        if roles.scan
+        and re.fullmatch(r"[^\W\d]+[-_ ]?\d+", cells[0])
+        and headings.groups_scans(text, name, roles.scan)
+    ]
 
 
 def _without_totals(text: TextTable, roles: _Roles) -> tuple[TextTable, list[str]]:
@@ -191,42 +212,3 @@ def _check_distinct(text: TextTable, names: Sequence[str], free: Sequence[str]) 
             )
         if names.count(name) > 1:
             raise InputError(f"{text.path}: --label names {name!r} twice. Give it once.")
-
-
-def _infer_targets(columns: Sequence[LabelColumn], positive: str | None) -> list[Target]:
-    """Refuses every unusable column at once."""
-    # Where no column holds the value, each says so, or first gives a more basic cause.
-    held = positive is not None and any(column.holds(positive) for column in columns)
-    targets, refusals = [], []
-    for column in columns:
-        applies = positive is not None and (column.holds(positive) or not held)
-        try:
-            targets.append(column.infer(positive if applies else None))
-        except InputError as error:
-            refusals.append(str(error))
-    if refusals:
-        raise InputError("\n".join(refusals))
-    return targets
-
-
-def _positives(
-    columns: Sequence[LabelColumn], positive: str | None, targets: Sequence[Target]
-) -> list[str | None]:
-    """`positive` for each column in which it has a meaning. An external set may lack findings."""
-    if positive is None:
-        return [None] * len(columns)
-    applies = [
-        column.holds(positive)
-        or words.is_yes_no([positive, *column.values])
-        or words.word(positive) in map(words.word, target.classes)
-        for column, target in zip(columns, targets, strict=True)
-    ]
-    if not any(applies):
-        raise columns[0].missing(positive)
-    for target, used in zip(targets, applies, strict=True):
-        if used and len(target.classes) > 2 and len(targets) == 1:
-            raise InputError(
-                f"The model tells {quoted(target.classes)} apart, so no one class is the "
-                "finding. Leave out --positive."
-            )
-    return [positive if used else None for used in applies]

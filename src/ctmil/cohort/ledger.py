@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ctmil.cohort.cases import Exclusion, Problem
-from ctmil.wording import counted, quoted
+from ctmil.wording import said_once
 
 _WIDESPREAD = 3
 
@@ -26,14 +26,10 @@ class Ledger:
     def each(
         self, messages: Mapping[str, str], *, fatal: bool, noun: str = "scan", most: int = 8
     ) -> None:
-        """Reports faults of one kind as one problem: the first in full, and the others by name."""
+        """Reports faults of one kind as one problem. They are keyed by what they concern."""
         if not messages:
             return
-        first, *others = messages
-        message = messages[first]
-        if others:
-            more = counted(len(others), f"more {noun}")
-            message += f" The same goes for {more}: {quoted(others, most)}."
+        message = said_once(messages, noun, most)
         if fatal:
             self.fatal(message, len(messages))
         else:

@@ -78,7 +78,7 @@ def merge_rows(
             faults.setdefault(
                 "conflict",
                 f"{labels.path}, {on_lines(lines[clashing[places]])}: conflicting "
-                f"{target.name!r} labels for scan {name!r}. {_conflict_remedy(labels, rows)}",
+                f"{target.column!r} labels for scan {name!r}. {_conflict_remedy(labels, rows)}",
             )
             highest[clashing, span] = of_scan[span] = np.nan
         elif np.isnan(of_scan[span]).all():
@@ -86,7 +86,7 @@ def merge_rows(
         elif _contradicts(target, of_scan[span], of_slices[:, span]):
             faults.setdefault(
                 "contradiction",
-                f"{labels.path}, {on_lines(lines[places == _WHOLE_SCAN])}: the {target.name!r} "
+                f"{labels.path}, {on_lines(lines[places == _WHOLE_SCAN])}: the {target.column!r} "
                 f"label of scan {name!r} conflicts with those of its slices. Correct one of them.",
             )
     columns = {

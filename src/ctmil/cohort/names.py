@@ -17,7 +17,8 @@ def match_names(names: Iterable[str], sources: Sequence[ScanSource]) -> dict[str
     """For each name, the indices of the sources that it fits best: none, one or several.
 
     A closer reading always wins: the exact name, then another letter case or a file extension,
-    then an alias, then other leading zeros, then some of the folders in a nested name.
+    then an alias, then other leading zeros, then some of the folders in a nested name, then
+    a date that a spreadsheet made of the name.
     """
     spellings: list[_Reading] = [
         (lambda source: [source.name], str),
@@ -29,6 +30,7 @@ def match_names(names: Iterable[str], sources: Sequence[ScanSource]) -> dict[str
         (lambda source: [_unpadded(source.name)], _unpadded),
         (lambda source: _folder_runs(source, _plain), _plain),
         (lambda source: _folder_runs(source, _unpadded), _unpadded),
+        (lambda source: _as_dates(source.name), _plain),
     ]
     found: dict[str, list[int]] = {name: [] for name in names}
     guessed = set()
@@ -76,6 +78,17 @@ def _unpadded(name: str) -> str:
     # Only 49.0 is a spreadsheet's doing: 1e3 and 1.000 are names.
     parts = (re.fullmatch(r"0*([0-9]+)([.,]00?)?|(.*)", part) for part in _plain(name).split("/"))
     return "/".join(part[1] or part[3] for part in parts if part)
+
+
+def _as_dates(name: str) -> list[str]:
+    """Returns the ways in which a workbook would give `10.03.2020` back, as year-month-day."""
+    if parts := re.fullmatch(r"(\d{4})[-_. ]?(\d\d?)[-_. ]?(\d\d?)", name):
+        return [f"{parts[1]}-{parts[2]:0>2}-{parts[3]:0>2}"]
+    if parts := re.fullmatch(r"(\d\d?)[-_. ](\d\d?)[-_. ](\d{4})", name):
+        day, month, year = (part.zfill(2) for part in parts.groups())
+        # Dates with dots have the day first wherever they are written.
+        return [f"{year}-{month}-{day}", *([] if "." in name else [f"{year}-{day}-{month}"])]
+    return []
 
 
 def _folder_runs(source: ScanSource, key: Callable[[str], str]) -> list[str]:

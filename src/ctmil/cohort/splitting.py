@@ -38,9 +38,13 @@ def draw_folds(cases: Sequence[Case], folds: int, seed: int, ledger: Ledger) -> 
 
 
 def table_folds(
-    cases: Sequence[Case], cells: Mapping[str, Sequence[str]], path: Path, ledger: Ledger
+    cases: Sequence[Case],
+    cells: Mapping[str, Sequence[str]],
+    evidence: Mapping[str, Sequence[str]],
+    path: Path,
+    ledger: Ledger,
 ) -> Folded:
-    """`cells` are each scan's known cells in the fold column."""
+    """`cells` are each scan's known cells in the fold column. `evidence` joins each patient's."""
     spellings = sorted({cell for case in cases for cell in cells[case.name]})
     numbers = {cell: number for cell in spellings if (number := words.integer(cell)) is not None}
     if len(numbers) == len(spellings):
@@ -59,8 +63,9 @@ def table_folds(
     ledger.each(
         {
             patient: f"{path}: patient {patient!r} (scans {quoted(scans[patient], 8)}) is in the "
-            f"folds {listing(names[fold] for fold in sorted(folds))}. Put a patient's scans, and "
-            "scans with identical pixels, in one fold."
+            f"folds {listing(names[fold] for fold in sorted(folds))}. "
+            + (f"They share {' and '.join(evidence[patient])}. " if evidence[patient] else "")
+            + "Put a patient's scans in one fold, or remove the fold column to have folds drawn."
             for patient, folds in held.items()
             if len(folds) > 1
         },
@@ -97,10 +102,10 @@ def check_class_sizes(
         for index, name in enumerate(target.classes):
             patients = {cases[row].patient for row in np.flatnonzero(member[:, index])}
             sizes = Counter(fold_of[patient] for patient in patients)
-            subject = f"Class {name!r} of {target.name!r} has {counted(len(patients), 'patient')}"
+            subject = f"Class {name!r} of {target.column!r} has {counted(len(patients), 'patient')}"
             fullest = max(names, key=lambda fold: sizes[fold], default=0)
             left = len(patients) - (sizes[fullest] if len(names) > 1 else 0)
-            key = f"{target.name} = {name}"
+            key = f"{target.column} = {name}"
             if left < _LEAST_TRAINING_PATIENTS:
                 too_small[key] = (
                     f"{subject}, too few for {counted(len(names), 'fold')}: each fold needs "
@@ -114,7 +119,7 @@ def check_class_sizes(
                 )
             elif not of_scans[:, index].any():
                 ledger.note(
-                    f"No whole scan is known to be in class {name!r} of {target.name!r}, so "
+                    f"No whole scan is known to be in class {name!r} of {target.column!r}, so "
                     "some figures for scans will be undefined. A scan is negative only when all "
                     "its slices are labelled so, or a row with a blank slice says so."
                 )

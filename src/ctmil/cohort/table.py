@@ -6,7 +6,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -34,6 +34,7 @@ class TextTable:
     """Each row's line in the file, or its row in the spreadsheet."""
     repeated: frozenset[str] = frozenset()
     """Names that head several columns with different contents. `cells` has the first."""
+    notes: tuple[str, ...] = ()
 
     def find(self, *names: str) -> str | None:
         """The table's spelling of the first of these columns that it has."""
@@ -62,7 +63,11 @@ class TextTable:
 
 
 def read_table(
-    path: str | Path, *, sheet: str | None = None, expected: Iterable[str] = ()
+    path: str | Path,
+    *,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    expected: Iterable[str] = (),
 ) -> TextTable:
     """Reads a table. Column names that are `expected` point out its header, separator and sheet.
 
@@ -75,7 +80,8 @@ def read_table(
             return _read_workbook(path, sheet, keys)
         if sheet is not None:
             raise InputError(f"{path}: only an XLSX workbook has sheets. Leave out --sheet.")
-        return _read_delimited(path, keys)
+        text, notes = files.read_text(path, encoding)
+        return replace(_read_delimited(path, text, keys), notes=notes)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check that it can be opened.") from error
 
@@ -103,8 +109,7 @@ def _find_header(head: Sequence[Record], keys: set[str]) -> _Header:
     return _Header(matches[index], alike, width, index)
 
 
-def _read_delimited(path: Path, keys: set[str]) -> TextTable:
-    text = files.read_text(path)
+def _read_delimited(path: Path, text: str, keys: set[str]) -> TextTable:
     headers = {}
     for separator in files.SEPARATORS:
         head: list[Record] = []
@@ -125,11 +130,11 @@ def _read_workbook(path: Path, name: str | None, keys: set[str]) -> TextTable:
             raise InputError(f"{path}: no sheet {name!r} (--sheet). {nearest(name, sheets)}")
         elif name in titles:
             titles = [name]
-        headers = {
-            title: _find_header(head, keys)
+        heads = {
+            title: list(islice(files.sheet_records(path, sheets[title]), _HEAD_RECORDS))
             for title in titles
-            if (head := list(islice(files.sheet_records(path, sheets[title]), _HEAD_RECORDS)))
         }
+        headers = {title: _find_header(head, keys) for title, head in heads.items() if head}
         fit = {title: (header.matches, header.width > 1) for title, header in headers.items()}
         best = [title for title in fit if fit[title] == max(fit.values())]
         if not best:
@@ -139,8 +144,9 @@ def _read_workbook(path: Path, name: str | None, keys: set[str]) -> TextTable:
                 f"{path}: the table could be on any of the sheets {quoted(best)}. "
                 "Choose one with --sheet."
             )
-        records = files.sheet_records(path, sheets[best[0]])
-        return _collect(path, islice(records, headers[best[0]].index, None), None)
+        index = headers[best[0]].index
+        records = files.sheet_records(path, sheets[best[0]], header_row=heads[best[0]][index][0])
+        return _collect(path, islice(records, index, None), None)
 
 
 def _collect(path: Path, records: Iterator[Record], separator: str | None) -> TextTable:

@@ -58,6 +58,13 @@ def word(cell: str) -> str:
     return text if value is None else f"{value.normalize() + 0:f}"
 
 
+def identifier(cell: str) -> str:
+    """Returns the form in which `7`, `007` and `7.0` are equal, and so are `P7` and `p-007`."""
+    text = re.sub(r"^(\d+)[.,]00?$", r"\1", folded(cell))
+    parts = re.findall(r"\d+|[^\W\d_]+", text)
+    return " ".join(part.lstrip("0") or "0" for part in parts) or text
+
+
 def is_unknown(cell: str) -> bool:
     return (text := folded(cell)) in _UNKNOWN or text.rstrip(".") in _UNKNOWN
 
@@ -79,7 +86,7 @@ def negated(name: str) -> str | None:
 
 
 def means_no_finding(name: str) -> bool:
-    return word(name) in _BACKGROUND or negated(name) is not None
+    return word(name) in _BACKGROUND - _NO or negated(name) is not None
 
 
 def background(classes: Sequence[str]) -> int | None:

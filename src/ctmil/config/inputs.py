@@ -1,8 +1,9 @@
 """How scans and label tables are to be read, and what a model predicts."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
 
 SliceNumbers = Literal["instance", "index", "file"]
 
@@ -36,11 +37,32 @@ class Table(Section):
     fold_column: str | None = None
     slice_numbers: SliceNumbers | None = None
     """What the numbers in a slice column are. Without it, they must have only one meaning."""
-    positive: str | None = None
-    """The value that marks the finding."""
+    positive: str | tuple[str, ...] | None = None
+    """The value that marks the finding, as a list of `COLUMN=VALUE`. One value that is not in a
+    list applies to every column that holds it."""
+    rename: tuple[str, ...] = ()
+    """What the results call a column's target, as a list of `COLUMN=NAME`."""
+    unknown: tuple[str, ...] = ()
+    """The codes, such as 99, that stand for an unknown label."""
     blank: str | None = None
     """The value that an empty label cell stands for. Without it, a blank is unknown."""
     sheet: str | None = None
+    encoding: str | None = None
+    """The code page of a CSV file, such as cp1250, where it is guessed wrongly."""
+
+    @field_validator("positive", "rename", "unknown", mode="before")
+    @classmethod
+    def _as_entries(cls, given: Any, about: ValidationInfo) -> Any:
+        if given is None or (about.field_name == "positive" and isinstance(given, str | int)):
+            return given
+        return entries(given)
+
+
+def entries(given: object) -> tuple[str, ...]:
+    """Turns one value, a list or a dictionary into the texts that the command line would give."""
+    if isinstance(given, Mapping):
+        return tuple(f"{column}={value}" for column, value in given.items())
+    return tuple(map(str, given)) if isinstance(given, list | tuple | set) else (str(given),)
 
 
 class Target(Section):

@@ -1,6 +1,8 @@
 """The summary that closes a command."""
 
-from collections.abc import Sequence
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich import box
@@ -20,24 +22,36 @@ class Summary:
     lines: Sequence[str] = ()
     opening: Sequence[str] = ()
     """The lines above the table."""
+    more_tables: Sequence[Sequence[Sequence[str]]] = ()
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield from (Segment(f"{line}\n") for line in self.opening)
-        if self.rows:
+        width = options.max_width if console.is_terminal or "COLUMNS" in os.environ else None
+        yield from _printed(self.opening, width)
+        for rows in filter(None, [self.rows, *self.more_tables]):
             table = Table(box=box.SIMPLE_HEAD)
-            for heading in self.rows[0]:
+            for heading in rows[0]:
                 table.add_column(Text(heading), overflow="fold")
-            for row in self.rows[1:]:
+            for row in rows[1:]:
                 table.add_row(*map(Text, row))
             yield table
-        # Unwrapped, so that a path can be copied.
-        yield from (Segment(f"{line}\n") for line in self.lines)
+        yield from _printed(self.lines, width)
 
     def __str__(self) -> str:
         console = Console(width=120, color_system=None)
         with console.capture() as capture:
             console.print(self, crop=False)
         return capture.get()
+
+
+def _printed(lines: Sequence[str], width: int | None) -> Iterator[Segment]:
+    """Sentences break between words on a screen. A path stays whole, so that it can be copied."""
+    for line in "\n".join(lines).splitlines():
+        parts = [line]
+        if width and line.endswith((".", "?")):
+            parts = textwrap.wrap(
+                line, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+            )
+        yield from (Segment(f"{part}\n") for part in parts)
 
 
 def with_interval(estimate: Estimate, sign: str = "") -> str:

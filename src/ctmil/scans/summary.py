@@ -4,8 +4,9 @@ from typing import Literal
 
 import numpy as np
 import xxhash
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from ctmil.scans.likeness import signature
 from ctmil.scans.scan import Acquisition, Scan, as_hounsfield
 from ctmil.scans.tissue import Anatomy, Tissue, judge_anatomy, measure_tissue
 
@@ -45,6 +46,8 @@ class ScanSummary(BaseModel):
     study_key: str | None = None
     age_years: float | None = None
     sex: Literal["F", "M"] | None = None
+    likeness: str | None = Field(default=None, repr=False)
+    """See `likeness.signature`."""
 
     @property
     def input_hash(self) -> str:
@@ -86,4 +89,5 @@ def summarise(scan: Scan) -> ScanSummary:
         study_key=scan.study_key,
         age_years=scan.age_years,
         sex=scan.sex,
+        likeness=signature(scan.pixels),
     )

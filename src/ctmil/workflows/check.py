@@ -1,5 +1,6 @@
 """`ctmil check`: what will be read, and every problem, before any training."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctmil.cohort import Case, Cohort, describe, read_labels
+from ctmil.cohort.description import NOT_KNOWN
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.preprocessing.choice import describe_windows
@@ -25,6 +27,12 @@ from ctmil.workflows.calling.options import Options, PathLike, settings_from
 from ctmil.workflows.intake.survey import cohort_fingerprint, gather, recipe_for, remarks
 
 _SHEET_SCANS = 120
+_TABLES = (
+    ("patients", "scans", "slices"),
+    ("thickness (mm)", "spacing (mm)", "tube current (mA)"),
+    ("maker", "kernel"),
+)
+"""The columns of the cohort's description, in tables that each fit 80 characters."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +49,19 @@ class Checked:
 
     def summary(self) -> Summary:
         classes = describe(self.cohort) if self.cohort.cases else []
-        rows = [[key, *(row[key] for row in classes)] for key in (classes[0] if classes else ())]
+        tables = [_table(classes, columns) for columns in _TABLES]
         lines = [*self.remarks, *(f"Problem: {error}" for error in self.errors)]
         if self.contact_sheet:
             lines.append(f"Contact sheet: {self.contact_sheet}")
         lines.append("No problem stops training." if self.ok else "Mend these before training.")
-        return Summary(rows, lines)
+        return Summary(tables[0], lines, more_tables=tables[1:])
+
+
+def _table(classes: Sequence[Mapping[str, str]], columns: Sequence[str]) -> list[list[str]]:
+    """Has a row for each class, and leaves out the columns of which nothing is known."""
+    known = [column for column in columns if any(row[column] != NOT_KNOWN for row in classes)]
+    rows = [[row[column] for column in ("class", *known)] for row in classes]
+    return [["class", *known], *rows] if known else []
 
 
 @command()
@@ -70,6 +85,8 @@ def check(
     )
     errors += [problem.message for problem in cohort.problems if problem.fatal]
     notes = remarks(cohort)
+    if cohort.patient_caveat and (table is not None or labels is None):
+        notes.append(cohort.patient_caveat)
     if not cohort.cases or cohort.embedding_shape:
         return Checked(cohort, errors, notes, None)
     job = fingerprint("check", settings, cohort_fingerprint(cohort))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+from ctmil.config.inputs import entries
 from ctmil.config.loading import Changes, load_settings, parse_changes
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError, nearest
@@ -26,7 +27,10 @@ class LabelOptions(ScanOptions, total=False):
     slice_column: str | None
     slice_numbers: str | None
     patient_column: str | None
-    positive: str | int | None
+    positive: str | int | Sequence[str] | Mapping[str, str | int] | None
+    rename: str | Sequence[str] | Mapping[str, str] | None
+    unknown: str | int | Sequence[str | int] | None
+    encoding: str | None
     blank: str | int | None
     sheet: str | None
     skip_unreadable: bool
@@ -39,12 +43,14 @@ class Options(LabelOptions, total=False):
     fold_column: str | None
 
 
+_LISTS = ("positive", "rename", "unknown")
 _KEYS = {
     "window": "preprocessing.windows",
     "label": "table.labels",
     **{name: name for name in ("seed", "skip_unreadable")},
     **{name: f"reading.{name}" for name in ("series", "offset", "prewindowed")},
-    **{name: f"table.{name}" for name in ("positive", "blank", "sheet", "slice_numbers")},
+    **{name: f"table.{name}" for name in ("blank", "sheet", "encoding", "slice_numbers")},
+    **{name: f"table.{name}" for name in _LISTS},
     **{f"{role}_column": f"table.{role}_column" for role in ("scan", "slice", "patient", "fold")},
 }
 
@@ -54,7 +60,9 @@ def changes_from(options: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in options.items():
         if name in ("set", "preset", "config", "with_scans") or value is None:
             continue
-        if name in ("positive", "blank"):
+        if name in _LISTS:
+            value = entries(value)
+        elif name == "blank":
             value = str(value)
         elif value is False:
             continue

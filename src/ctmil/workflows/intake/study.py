@@ -67,7 +67,7 @@ def plan_study(
         slice_labels = {
             c.name: c.slice_labels for c in labelled.cases if c.slice_labels is not None
         }
-        remarks = [*remarks, *(problem.message for problem in labelled.problems)]
+        remarks = [*remarks, *(p.message for p in labelled.problems if p not in cohort.problems)]
     tell(remarks)
     return Study({name: columns[name] for name in groups}, probes, lesions, slice_labels, remarks)
 
@@ -101,16 +101,20 @@ def _find(names: Sequence[str], columns: Columns, option: str) -> list[str]:
 def _read_slice_labels(
     path: Path, cases: Sequence[Case], targets: Sequence[Target], settings: Settings
 ) -> Cohort:
-    """Read like the main table, whose names for the scan and slice columns it may share."""
-    named = {"scan_column": settings.table.scan_column, "slice_column": settings.table.slice_column}
-    text = read_table(path, expected=["scan", "slice", *filter(None, named.values())])
-    changes = {key: name and text.find(name) for key, name in named.items()}
-    table = settings.table.model_copy(
-        update=changes | dict.fromkeys(["patient_column", "fold_column", "sheet"])
-    )
-    labels = read_labels(path, table, targets=targets)
+    """Reads it like the main table, but only in the columns that the two tables share."""
+    main = settings.table
+    named = {"scan_column": main.scan_column, "slice_column": main.slice_column}
+    expected = ["scan", "slice", *filter(None, named.values())]
+    text = read_table(path, encoding=main.encoding, expected=expected)
+    changes: dict[str, object] = {key: name and text.find(name) for key, name in named.items()}
+    changes |= dict.fromkeys(["patient_column", "fold_column", "sheet"]) | {"rename": ()}
+    # The main table's --positive would turn a column of another name upside down.
+    if not all(map(text.find, main.labels or [target.column for target in targets])):
+        changes |= {"labels": (), "positive": None}
+    labels = read_labels(path, main.model_copy(update=changes), targets=targets)
     if not labels.per_slice:
         raise InputError(f"{path}: no column is named 'slice', which --slice-labels needs.")
+    labels = replace(labels, patients=None)
     surveyed = [Surveyed(case.source, case.summary) for case in cases]
     cohort = assemble(surveyed, labels, folds=None, seed=0, skip_unreadable=True)
     cohort.raise_if_fatal()
