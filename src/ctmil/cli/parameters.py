@@ -31,7 +31,7 @@ def option(
 RUN = argument("run", "The folder that train wrote, or a copy of its model folder.")
 SCANS = argument(
     "scans",
-    "A folder of scans (DICOM, NIfTI or image stacks), or one scan. "
+    "A folder of scans (DICOM, NIfTI, NRRD, MetaImage, zips or image stacks), or one scan. "
     "Or your own embeddings: a folder of .npy files, or an .npz.",
 )
 LABELS = argument("labels", "A CSV, TSV or XLSX table with a row per scan or per slice.")
@@ -50,9 +50,14 @@ SCAN_OPTIONS = [
         "For 8-bit images, the window in which they were saved.",
         panel=_SCANS,
     ),
-    option("series", str, "The DICOM series, by description, number or UID.", panel=_SCANS),
-    option("offset", float, "Added to 16-bit images to give Hounsfield units.", panel=_SCANS),
-    option("prewindowed", bool, "Accept NIfTI with values from 0 to 255.", False, _SCANS),
+    option("series", str, "The series, by description, number, UID or file name.", panel=_SCANS),
+    option(
+        "offset",
+        float,
+        "Added to every scan's values to give Hounsfield units. 0 says that they already are.",
+        panel=_SCANS,
+    ),
+    option("prewindowed", bool, "Accept volumes with values from 0 to 255.", False, _SCANS),
     option("with_scans", Path, "With embeddings: their scans, to show and audit.", panel=_SCANS),
 ]
 LABEL_OPTIONS = [

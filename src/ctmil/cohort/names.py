@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ctmil.cohort import words
 from ctmil.scans import ScanSource
+from ctmil.scans.formats import SUFFIXES
 
-_EXTENSION = re.compile(r"\.(nii\.gz|nii|dcm|dicom|ima|png|jpe?g|tiff?|bmp)$", re.IGNORECASE)
+_EXTENSION = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})$", re.IGNORECASE)
 _UID = re.compile(r"[0-9]+(\.[0-9]+){3,}")
 _Reading = tuple[Callable[[ScanSource], Iterable[str]], Callable[[str], str]]
 """The keys under which a scan is found, and the key of a name."""

@@ -20,11 +20,11 @@ class Reading(Section):
     """What the scan files cannot say for themselves."""
 
     series: str | None = None
-    """The DICOM series to read, by description, number or UID."""
+    """The series to read, by description, number or UID, or by its folder's or file's name."""
     offset: float | None = None
-    """Added to the values of 16-bit images to give Hounsfield units."""
+    """Added to every scan's values to give Hounsfield units. 0 declares that they already are."""
     prewindowed: bool = False
-    """Accept NIfTI volumes that hold display values from 0 to 255."""
+    """Accept volumes that hold display values from 0 to 255."""
 
 
 class Table(Section):

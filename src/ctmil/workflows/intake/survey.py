@@ -45,7 +45,7 @@ def gather(
     `tasks` are those that the caller will apply, if not the settings' own. `keep` is shown each
     scan that has to be read, unless the table names only others.
     """
-    search = search_sources(scans, with_scans)
+    search = search_sources(scans, with_scans, settings.reading.series)
     sources = search.sources
     own, named = share_of(sources), {source.name for source in sources}
     if keep and labels and labels.scans:
