@@ -30,9 +30,9 @@ def test_slice_figures_agree_with_scikit_learn():
     figures = rank_slices(rows[["scan", "patient", "label", "score"]])
     for rule in ("model", "middle", "usual_height"):
         within = [roc_auc_score(part.label, part[rule]) for _, part in rows.groupby("scan")]
-        assert figures["within_scan_auroc"][rule].value == pytest.approx(np.mean(within))
+        assert figures.within_scan_auroc[rule].value == pytest.approx(np.mean(within))
         pooled = roc_auc_score(rows.label, rows[rule])
-        assert figures["pooled_auroc"][rule].value == pytest.approx(pooled)
+        assert figures.pooled_auroc[rule].value == pytest.approx(pooled)
 
 
 def head(seed):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics as sk
 
 from ctmil.evaluation import (
@@ -30,6 +31,7 @@ def reference(labels, scores, predicted):
         "sensitivity": sk.recall_score(labels, predicted),
         "specificity": sk.recall_score(labels, predicted, pos_label=0),
         "precision": sk.precision_score(labels, predicted),
+        "npv": sk.precision_score(labels, predicted, pos_label=0),
         "f1": sk.f1_score(labels, predicted),
         "brier": sk.brier_score_loss(labels, scores),
     }
@@ -47,15 +49,37 @@ def test_values_match_scikit_learn_and_ignore_unknown_labels(seed):
     assert values(binary_metrics(labels, scores, predicted, patients)) == pytest.approx(expected)
 
 
-def test_intervals_match_a_plain_resampling_of_patients():
-    labels, scores, predicted, patients = sample(0)
-    plain = []
-    for drawn in np.random.default_rng(7).integers(30, size=(20, 30)):
-        rows = np.concatenate([np.flatnonzero(patients == patient) for patient in drawn])
-        plain.append(reference(labels[rows], scores[rows], predicted[rows]))
-    for name, found in binary_metrics(*sample(0), seed=7, draws=20).items():
-        expected = np.percentile([figures[name] for figures in plain], [2.5, 97.5])
-        assert [found.low, found.high] == pytest.approx(expected)
+def test_with_many_patients_intervals_are_those_of_a_plain_resampling():
+    arrays = [np.tile(array, 2) for array in sample(0, rows=1500, patients=500)]
+    members = np.argsort(arrays[3], kind="stable").reshape(500, -1)
+    plain = [
+        values(binary_metrics(*(array[members[drawn].ravel()] for array in arrays)))
+        for drawn in np.random.default_rng(7).integers(500, size=(400, 500))
+    ]
+    for name, found in binary_metrics(*arrays).items():
+        width = 3.92 * np.std([figures[name] for figures in plain])
+        assert found.high - found.low == pytest.approx(width, rel=0.15), name
+
+
+@pytest.mark.parametrize("right, count", [(8, 8), (0, 8), (7, 10), (31, 36)])
+def test_a_proportion_of_patients_has_the_exact_binomial_interval(right, count):
+    called = np.arange(count) < right
+    found = binary_metrics(np.ones(count), called, called, np.arange(count))["sensitivity"]
+    assert [found.low, found.high] == pytest.approx(binomtest(right, count).proportion_ci())
+
+
+def test_a_perfect_auroc_is_uncertain_and_less_so_with_more_patients():
+    few, many = (
+        binary_metrics(*[np.arange(count) % 2] * 3, np.arange(count))["auroc"]
+        for count in (16, 200)
+    )
+    assert 0.7 < few.low < 0.85 and 0.97 < many.low < 0.99 and few.high == 1
+
+
+def test_models_that_decide_alike_on_a_few_patients_may_still_differ():
+    labels = np.arange(16) % 2
+    gap = paired_differences(labels, labels, labels, 0.9 * labels, labels, np.arange(16))
+    assert gap["sensitivity"].low < -0.2 and gap["sensitivity"].high > 0.2
 
 
 def test_repeating_and_shuffling_a_patients_rows_adds_no_certainty():
@@ -69,7 +93,7 @@ def test_repeating_and_shuffling_a_patients_rows_adds_no_certainty():
 def test_what_is_undefined_is_none():
     found = binary_metrics([1, 1], [0.2, 0.4], [0, 0], ["a", "b"])
     defined = {name for name, estimate in found.items() if estimate != UNDEFINED}
-    assert defined == {"accuracy", "sensitivity", "f1", "brier"}
+    assert defined == {"accuracy", "sensitivity", "npv", "f1", "brier"}
     assert binary_metrics([0, 1], [0.2, 0.4], [0, 1], ["a", "a"])["auroc"] == Estimate(
         1, None, None
     )

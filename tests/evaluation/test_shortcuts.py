@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from ctmil.evaluation.probes import OUTSIDE, names_a_source, probe_features
-from ctmil.evaluation.shortcuts import audit_label
+from ctmil.evaluation.probes import OUTSIDE, demographic_features, names_a_source, probe_features
+from ctmil.evaluation.shortcuts import audit_label, score_alone
 from ctmil.evaluation.subgroups import divide, worth_dividing
 from ctmil.scans import summarise
 from ctmil.scans.phantoms import make_phantom, plant_lesion
@@ -44,6 +44,44 @@ def test_one_bright_pixel_is_a_shortcut_only_outside_the_body(phantoms, place, f
             pixels[index % 4, *place] = 300
         scans.append(summarise(replace(phantom.scan, pixels=pixels)))
     assert flagged(probe_features(scans, {}), labels) == found
+
+
+@pytest.mark.parametrize(
+    "probe, field, values",
+    [
+        ("contrast agent", "contrast", (False, True)),
+        ("series description", "description_key", "ab"),
+    ],
+)
+def test_contrast_and_description_are_probed_where_they_are_known(phantoms, probe, field, values):
+    labels, scans = np.arange(30) % 2, [summarise(phantom.scan) for phantom in phantoms]
+
+    def having(scan, value):
+        acquisition = scan.acquisition.model_copy(update={field: value})
+        return scan.model_copy(update={"acquisition": acquisition})
+
+    told = [having(scan, values[label]) for scan, label in zip(scans, labels, strict=True)]
+    assert flagged(probe_features(told, {}), labels) == [probe]
+    assert probe_features([having(scan, None) for scan in scans], {})[probe].size == 0
+
+
+@pytest.mark.parametrize("columns", [("Age\n(years)", "Gender"), ("PatientAge", "patient_sex"), ()])
+def test_age_and_sex_come_from_the_table_or_the_headers(phantoms, columns):
+    random, labels = np.random.default_rng(0), np.arange(200) % 2
+    male = random.random(200) < np.where(labels, 0.85, 0.3)
+    ages = random.normal(50 + 12 * labels, 10).round()
+    plain = summarise(phantoms[0].scan)
+    scans, rows = [plain] * 200, [{"stage": "2"}] * 200
+    assert not any(features.size for features in demographic_features(scans, rows).values())
+    people = list(zip(ages, np.where(male, "M", "F"), strict=True))
+    if columns:
+        rows = [dict(zip(columns, (f"{age:03.0f}Y", sex), strict=True)) for age, sex in people]
+    else:
+        scans = [plain.model_copy(update={"age_years": age, "sex": sex}) for age, sex in people]
+    found = score_alone(demographic_features(scans, rows), labels, list(map(str, range(200))), 0)
+    assert found["sex"].value == pytest.approx(roc_auc_score(labels, male))
+    assert found["age"].value == pytest.approx(roc_auc_score(labels, ages), abs=0.03)
+    assert found["age and sex"].value > max(found["age"].value, found["sex"].value)
 
 
 def test_a_site_scores_the_auroc_of_its_own_indicator():

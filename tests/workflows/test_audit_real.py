@@ -11,7 +11,7 @@ from ctmil.config.windows import Window
 from ctmil.evaluation.novelty import differences, usual_ranges
 from ctmil.scans import read_scan, summarise
 from ctmil.workflows.intake.survey import gather
-from ctmil.workflows.publishing.scrutiny import audit
+from ctmil.workflows.publishing.audit import audit
 
 DATA = Path(os.environ.get("CTMIL_DATA", Path(__file__).parents[3] / "shared" / "data"))
 SETTINGS = Settings.model_validate({"table": {"labels": ["hemorrhage"]}})
@@ -31,11 +31,11 @@ def heads():
 
 
 def test_pooling_an_all_positive_hospital_is_flagged(heads):
-    assert audit(heads, ["hemorrhage"], {}, 0)["flagged"] == []
+    assert audit(heads, ["hemorrhage"], {}, 0).flagged == []
     pooled = audit(heads + cases("phe-sich/scans", "phe-sich/slices.csv"), ["hemorrhage"], {}, 0)
-    assert pooled["flagged"][0]["probe"] == "image size"
+    assert pooled.flagged[0].probe == "image size"
     # 39 of the 75 positive scans stand apart by their size, and the rest tie with the negatives.
-    assert pooled["flagged"][0]["auroc"].value == pytest.approx(0.5 + 39 / 75 / 2)
+    assert pooled.flagged[0].auroc.value == pytest.approx(0.5 + 39 / 75 / 2)
 
 
 def test_the_chest_series_is_unlike_the_heads(heads):

@@ -11,6 +11,7 @@ from PIL import Image
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import ctmil
+from ctmil.evaluation.results import Metrics
 from ctmil.scans.phantoms import make_phantom, write_cohort, write_dicom_series
 from tests.report.browsing import TINY, opened, picture
 
@@ -57,6 +58,30 @@ def test_a_hospital_is_a_shortcut_and_a_fracture_a_subgroup(data, run):
     )
     matrix = metrics["targets"]["lesion"]["scan"]["confusion"]
     assert matrix == confusion_matrix(rows.label, rows.predicted).tolist()
+
+
+def test_the_threshold_stands_beside_every_decision(data, run, tmp_path):
+    scans, figures = pd.read_csv(run.out / "scans.csv"), run.metrics["targets"]["lesion"]["scan"]
+    assert (scans.predicted == (scans.probability >= scans.threshold)).all()
+    new = ctmil.predict(run.out, data.scans / "head004", out=tmp_path, report=True)
+    saved = new.scans.threshold.item()
+    assert figures["threshold"] == pytest.approx(saved)
+    assert saved == pytest.approx(scans.groupby("fold").threshold.first().mean())
+    assert f"positive scan: lesion {saved:.2f}" in str(run.summary())
+    assert f"At a threshold of {saved:.2f}" in run.report.read_text()
+    assert (
+        f"{saved:.2f}" in str(new.summary()) and f"threshold: {saved:.2f}" in new.report.read_text()
+    )
+
+
+def test_the_figures_are_read_back_whole_and_without_the_newer_keys(run):
+    content = json.loads((run.out / "metrics.json").read_text())
+    assert Metrics.from_dict(content) == run.figures and content == run.metrics
+    del content["patients_identified"], content["audit"]["unknown"]
+    del content["baselines"]["lesion"]["demographics"]
+    scan = content["targets"]["lesion"]["scan"]
+    del scan["threshold"], scan["fold_thresholds"], scan["pooled"]["npv"]
+    assert Metrics.from_dict(content).localisation == run.figures.localisation
 
 
 def test_localisation_can_be_recomputed_from_the_files(data, run):
@@ -116,6 +141,7 @@ def test_the_viewer(run):
         assert picture(page) == start
         page.check("#show-attention")
         assert picture(page) != start
+        assert f"Threshold\n{rows.threshold.iloc[0]:.2f}" in page.inner_text("#facts")
         assert "Raw attention" in page.inner_text("#legend")
         page.keyboard.press("ArrowRight")
         assert page.inner_text("#case-name") == names[1]
@@ -141,6 +167,8 @@ def test_several_targets_and_classes_with_a_site_as_the_test_fold(data, tmp_path
     truth, guess = (classes[name].to_numpy().argmax(axis=1) for name in ("label", "probability"))
     matrix = results.metrics["targets"]["kind"]["scan"]["confusion"]
     assert matrix == confusion_matrix(truth, guess).tolist()
+    assert classes["threshold"].isna().all(axis=None)
+    assert results.metrics["targets"]["kind=b"]["scan"]["threshold"] is None
     assert TARGET in ElementTree.parse(tmp_path / "figures" / "roc-scan.svg").getroot().itertext()
     with opened(results.report) as page:
         assert page.inner_text("h1") == f"kind, {TARGET}"
@@ -164,6 +192,11 @@ def test_the_papers_presets_have_maps_and_methods(data, tmp_path, preset, labels
         data.scans, getattr(data, labels), label="lesion", out=tmp_path, **options
     )
     assert words in results.report.read_text()
+    if labels == "slice_labels":
+        slices = pd.read_csv(tmp_path / "slices.csv")
+        assert (slices.predicted == (slices.probability >= slices.threshold)).all()
+        stated = results.metrics["targets"]["lesion"]["slice"]["threshold"]
+        assert stated == pytest.approx(slices.threshold.unique().mean())
     evidence, attention = (
         nibabel.load(tmp_path / "maps" / "head004" / "lesion" / kind / "map.nii.gz").get_fdata().T
         for kind in ("evidence", "raw-attention")
@@ -207,6 +240,24 @@ def test_predict_names_seen_and_unlike_scans(data, run, tmp_path):
     assert f"chest: {chest}" in str(results.summary())
     assert chest in (out / "report.html").read_text()
     assert len(list((out / "maps" / "new" / "lesion" / "evidence").iterdir())) == 7
+
+
+def test_a_readers_warning_reaches_the_table_and_the_page_without_a_uid(run, tmp_path):
+    uid = "1.2.826.0.1.3680043.8.498.1234567890123456789"
+    scan = make_phantom(slices=8, size=48, seed=99).scan
+    write_dicom_series(scan, tmp_path / "scans" / "gap")
+    files = [file for file, _ in ctmil.read_scan(tmp_path / "scans" / "gap").dicom_frames]
+    files[3].unlink()
+    labels = tmp_path / "labels.csv"
+    labels.write_text("scan,lesion\ngap,0\n")
+    (tmp_path / "scans" / f"{uid}.nii.gz").write_text("cut short")
+    for results in (
+        ctmil.predict(run.out, tmp_path / "scans", out=tmp_path / "a", report=True),
+        ctmil.evaluate(run.out, tmp_path / "scans", labels, out=tmp_path / "b"),
+    ):
+        assert "Uneven slice spacing" in pd.read_csv(results.out / "scans.csv").warning[0]
+        page = results.report.read_text()
+        assert "gap: Uneven slice spacing" in page and "…456789" in page and "3680043" not in page
 
 
 @pytest.mark.parametrize(

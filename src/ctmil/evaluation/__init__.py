@@ -1,11 +1,11 @@
 """Metrics, intervals and calibration: arrays in, numbers out."""
 
-from ctmil.evaluation.bootstrap import Estimate
 from ctmil.evaluation.calibration import (
     choose_threshold,
     fit_calibration,
     fit_multiclass_calibration,
 )
+from ctmil.evaluation.intervals import Estimate
 from ctmil.evaluation.metrics import (
     auroc,
     binary_metrics,

@@ -1,20 +1,32 @@
-"""How well slice scores and map peaks find a lesion, beside rules that read no pixel."""
+"""These figures show how well a model finds a lesion, beside rules that read no pixel."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from ctmil.evaluation.bootstrap import Floats
+from ctmil.evaluation.intervals import Floats
 from ctmil.evaluation.metrics import auroc, share, within_scan_auroc
+from ctmil.evaluation.results import Localisation
 
 
-def rank_slices(rows: pd.DataFrame) -> dict[str, Any]:
-    """`rows` has `scan`, `patient`, `label` and `score` for every slice, in order.
+def localise(rows: pd.DataFrame) -> Localisation:
+    """`rows` has `scan`, `patient`, `label` and `score` for every slice of one target, in order.
 
-    `middle` ranks slices by closeness to the scan's middle, and `usual_height` by closeness to the
-    mean height of the positive slices of the other patients.
+    An outlined slice also says whether the map's peak is on the lesion (`hit`), whether the
+    image's `centre` is, and what share of the image the lesion covers (`area`).
     """
+    found = rank_slices(rows) if rows["label"].count() else Localisation()
+    if (outlined := rows.dropna(subset="hit")).empty:
+        return found
+    rules = {"model": "hit", "image_centre": "centre", "random_pixel": "area"}
+    rates = {name: share(outlined[column], outlined["patient"]) for name, column in rules.items()}
+    return replace(found, outlined_slices=len(outlined), hit_rate=rates)
+
+
+def rank_slices(rows: pd.DataFrame) -> Localisation:
+    """The rule `middle` ranks slices by closeness to the scan's middle, and `usual_height` by
+    closeness to the mean height of the positive slices of the other patients."""
     scans = rows.groupby("scan", sort=False)
     heights = ((scans.cumcount() + 0.5) / scans["scan"].transform("size")).to_numpy()
     rules = {
@@ -23,25 +35,15 @@ def rank_slices(rows: pd.DataFrame) -> dict[str, Any]:
         "usual_height": -np.abs(heights - _usual_heights(rows, heights)),
     }
     labels, patients = rows["label"], rows["patient"]
-    return {
-        "slices": int(labels.count()),
-        "positive_slices": int(labels.sum()),
-        "pooled_auroc": {name: auroc(labels, rule, patients) for name, rule in rules.items()},
-        "within_scan_auroc": {
+    return Localisation(
+        slices=int(labels.count()),
+        positive_slices=int(labels.sum()),
+        pooled_auroc={name: auroc(labels, rule, patients) for name, rule in rules.items()},
+        within_scan_auroc={
             name: within_scan_auroc(labels, rule, rows["scan"], patients)
             for name, rule in rules.items()
         },
-    }
-
-
-def hit_rates(rows: pd.DataFrame) -> dict[str, Any]:
-    """`rows` has, for each outlined slice, its `patient`, whether the map's peak is on the lesion
-    (`hit`), whether the image's `centre` is, and the lesion's share of the image (`area`)."""
-    rules = {"model": "hit", "image_centre": "centre", "random_pixel": "area"}
-    return {
-        "outlined_slices": len(rows),
-        "hit_rate": {name: share(rows[column], rows["patient"]) for name, column in rules.items()},
-    }
+    )
 
 
 def _usual_heights(rows: pd.DataFrame, heights: Floats) -> Floats:

@@ -1,43 +1,45 @@
-"""Classification figures with 95% patient-bootstrap intervals.
+"""These functions give classification figures with their 95% intervals.
 
 Labels are 1, 0 or NaN, and rows whose label is NaN are ignored. `patients` names each row's
-patient. The same patients and seed give the same draws in every function.
+patient. Tied scores count as in scikit-learn.
 """
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ctmil.evaluation.bootstrap import (
+from ctmil.evaluation.intervals import (
     Estimate,
     Floats,
-    Indices,
     Statistic,
-    bootstrap,
-    number_patients,
-    ratio,
+    difference,
+    effective_count,
+    estimate,
+    mean,
+    proportion,
 )
-from ctmil.evaluation.ranking import Ranking
+
+Flags = NDArray[np.bool_]
+Statistics = dict[str, Statistic | None]
+
+# A patient on whom a ranking fails still outranks some others, and so is less than a whole error.
+_RANKED_PATIENTS = 1.6
+_RANKED_DISAGREEMENTS = 0.3
 
 
 def binary_metrics(
-    labels: ArrayLike,
-    probabilities: ArrayLike,
-    predicted: ArrayLike,
-    patients: ArrayLike,
-    *,
-    seed: int = 0,
-    draws: int = 1000,
+    labels: ArrayLike, probabilities: ArrayLike, predicted: ArrayLike, patients: ArrayLike
 ) -> dict[str, Estimate]:
-    """`auroc`, `average_precision`, `accuracy`, `balanced_accuracy`, `sensitivity`,
-    `specificity`, `precision`, `f1` and `brier`. Every argument is [row].
+    """Gives `auroc`, `average_precision`, `accuracy`, `balanced_accuracy`, `sensitivity`,
+    `specificity`, `precision`, `npv`, `f1` and `brier`. Every argument is [row].
 
     `probabilities` and `predicted` may be [seed, row], for the mean over runs. The interval then
     covers the choice of patients, not the choice of seeds.
     """
-    rows = _Labelled(labels, patients)
-    return rows.estimate(_mean_over_runs(rows, probabilities, predicted), seed, draws)
+    statistics = _Labelled(labels, patients).mean_over_runs(probabilities, predicted)
+    return {name: estimate(statistic) for name, statistic in statistics.items()}
 
 
 def paired_differences(
@@ -47,31 +49,22 @@ def paired_differences(
     b_probabilities: ArrayLike,
     b_predicted: ArrayLike,
     patients: ArrayLike,
-    *,
-    seed: int = 0,
-    draws: int = 1000,
 ) -> dict[str, Estimate]:
-    """`binary_metrics` of a minus that of b, with both scored on the same patients in each draw."""
+    """Gives the `binary_metrics` of a minus those of b, which scored the same rows."""
     rows = _Labelled(labels, patients)
-    a = _mean_over_runs(rows, a_probabilities, a_predicted)
-    b = _mean_over_runs(rows, b_probabilities, b_predicted)
-
-    def difference(weights: Floats) -> dict[str, Floats]:
-        of_b = b(weights)
-        return {name: of_a - of_b[name] for name, of_a in a(weights).items()}
-
-    return rows.estimate(difference, seed, draws)
+    a = rows.mean_over_runs(a_probabilities, a_predicted)
+    if np.array_equal(a_probabilities, b_probabilities) and np.array_equal(
+        a_predicted, b_predicted
+    ):
+        return {name: Estimate(0.0, 0.0, 0.0) if a[name] else Estimate() for name in a}
+    b = rows.mean_over_runs(b_probabilities, b_predicted)
+    return {name: difference(a[name], b[name]) for name in a}
 
 
 def multiclass_metrics(
-    one_hot: ArrayLike,
-    probabilities: ArrayLike,
-    patients: ArrayLike,
-    *,
-    seed: int = 0,
-    draws: int = 1000,
+    one_hot: ArrayLike, probabilities: ArrayLike, patients: ArrayLike
 ) -> dict[str, Estimate]:
-    """`accuracy`, `balanced_accuracy` and `auroc` of arrays [row, class].
+    """Gives `accuracy`, `balanced_accuracy` and `auroc` for arrays [row, class].
 
     The likeliest class is the prediction. The last two figures are means over the classes that
     are present, each against the rest, and need two of them.
@@ -80,93 +73,65 @@ def multiclass_metrics(
     if member.ndim != 2 or member.shape != np.shape(probabilities):
         raise ValueError("one_hot and probabilities must both be [row, class]")
     rows = _Labelled(member.sum(axis=1), patients)
-    truth = member[rows.known].T == 1
-    scores = rows.select(np.transpose(probabilities))
-    right = truth & (scores.argmax(axis=0) == np.arange(len(truth))[:, None])
-    sizes, hits = rows.per_patient(truth), rows.per_patient(right)
-    rankings = [Ranking(*pair, rows.patients) for pair in zip(truth, scores, strict=True)]
-
-    def statistic(weights: Floats) -> dict[str, Floats]:
-        size, hit = weights @ sizes, weights @ hits
-        present = (size > 0).sum(axis=1).astype(np.float64)
-        present[present < 2] = 0
-        aurocs = [ranking.figures(weights)["auroc"] for ranking in rankings]
-        return {
-            "accuracy": ratio(hit.sum(axis=1), size.sum(axis=1)),
-            "balanced_accuracy": ratio(np.nansum(ratio(hit, size), axis=1), present),
-            "auroc": ratio(np.nansum(aurocs, axis=0), present),
-        }
-
-    return rows.estimate(statistic, seed, draws)
+    truth, scores = member[rows.known].T == 1, rows.select(np.transpose(probabilities))
+    right = scores.argmax(axis=0) == truth.argmax(axis=0)
+    classes = [index for index, own in enumerate(truth) if own.any() and not own.all()]
+    statistics = {
+        "accuracy": rows.rate(right),
+        "balanced_accuracy": mean([rows.rate(right, truth[index]) for index in classes]),
+        "auroc": mean([rows.ranking(truth[index], scores[index])["auroc"] for index in classes]),
+    }
+    return {name: estimate(statistic) for name, statistic in statistics.items()}
 
 
-def auroc(
-    labels: ArrayLike, scores: ArrayLike, patients: ArrayLike, *, seed: int = 0, draws: int = 1000
-) -> Estimate:
-    """For scores that only rank. Every argument is [row]."""
+def auroc(labels: ArrayLike, scores: ArrayLike, patients: ArrayLike, draws: int = 0) -> Estimate:
+    """Gives the AUROC of scores that only rank. Every argument is [row]."""
     rows = _Labelled(labels, patients)
-    ranking = Ranking(rows.positive, rows.select(scores)[0], rows.patients)
-    return rows.estimate(ranking.figures, seed, draws)["auroc"]
+    return estimate(rows.ranking(rows.positive, rows.select(scores)[0])["auroc"])
 
 
-def share(values: ArrayLike, patients: ArrayLike, *, seed: int = 0) -> Estimate:
-    """The mean of `values`. Both arguments are [row]."""
-    ones = np.ones(np.shape(values))
-    rows = _Labelled(ones, patients)
-    totals = rows.per_patient(np.array([values, ones], np.float64))
-    return rows.estimate(lambda drawn: {"mean": ratio(*(drawn @ totals).T)}, seed, 1000)["mean"]
+def share(values: ArrayLike, patients: ArrayLike) -> Estimate:
+    """Gives the mean of `values`, which run from 0 to 1. Both arguments are [row]."""
+    rows = _Labelled(np.ones(np.shape(values)), patients)
+    return estimate(rows.rate(rows.select(values)[0]))
 
 
 def within_scan_auroc(
-    slice_labels: ArrayLike,
-    scores: ArrayLike,
-    scans: ArrayLike,
-    patients: ArrayLike | None = None,
-    *,
-    seed: int = 0,
-    draws: int = 1000,
+    slice_labels: ArrayLike, scores: ArrayLike, scans: ArrayLike, patients: ArrayLike | None = None
 ) -> Estimate:
-    """The slice AUROC inside each scan that holds both classes, averaged over those scans.
+    """Averages the slice AUROC inside each scan over the scans that hold both classes.
 
     Arguments are [slice]; `scores` may be [seed, slice], for the mean over runs. Without
     `patients`, each scan is its own.
     """
     rows = _Labelled(slice_labels, scans)
-    runs = rows.select(scores)
+    ranks = pd.DataFrame(rows.select(scores).T).groupby(rows.patients).rank().mean(axis=1)
+    positives, negatives = rows.total(rows.positive), rows.total(~rows.positive)
+    wins = rows.total(ranks.to_numpy() * rows.positive) - positives * (positives + 1) / 2
+    mixed = positives * negatives > 0
     owners = np.asarray(scans if patients is None else patients)[rows.known]
-    order = np.argsort(rows.patients, kind="stable")
-    aurocs, scored = [], []
-    for slices in np.split(order, np.flatnonzero(np.diff(rows.patients[order])) + 1):
-        positive = rows.positive[slices]
-        if positive.any() and not positive.all():
-            rankings = [Ranking(positive, run[slices], np.zeros_like(slices)) for run in runs]
-            aurocs.append(np.mean([one.figures(np.ones((1, 1)))["auroc"] for one in rankings]))
-            scored.append(owners[slices[0]])
-    per_scan = _Labelled(np.ones(len(scored)), scored)
-    totals = per_scan.per_patient(np.array([aurocs, np.ones(len(scored))]))
-
-    def statistic(weights: Floats) -> dict[str, Floats]:
-        return {"auroc": ratio(*(weights @ totals).T)}
-
-    return per_scan.estimate(statistic, seed, draws)["auroc"]
+    owners = owners[np.unique(rows.patients, return_index=True)[1]][mixed]
+    found = _Labelled(np.ones(len(owners)), owners).rate(
+        wins[mixed] / (positives * negatives)[mixed]
+    )
+    return estimate(found and replace(found, patients=_RANKED_PATIENTS * found.patients))
 
 
 class _Labelled:
-    """The rows whose label is known."""
+    """This holds the rows whose label is known, and sums their values by patient."""
 
     def __init__(self, labels: ArrayLike, patients: ArrayLike) -> None:
         values, names = np.asarray(labels, dtype=np.float64), np.asarray(patients)
         if values.ndim != 1 or names.shape != values.shape:
             raise ValueError(f"labels {values.shape} and patients {names.shape} must be [row]")
-        self.known: NDArray[np.bool_] = ~np.isnan(values)
-        if not np.isin(values[self.known], (0, 1)).all():
+        self.known: Flags = ~np.isnan(values)
+        self.positive: Flags = values[self.known] == 1
+        if (values[self.known] != self.positive).any():
             raise ValueError("labels must be 1, 0 or NaN")
-        self.positive: NDArray[np.bool_] = values[self.known] == 1
-        self.patients: Indices
-        self.patients, self._count = number_patients(names[self.known])
+        self.patients = pd.factorize(names[self.known], sort=True)[0]
 
     def select(self, values: ArrayLike) -> Floats:
-        """[row] or [run, row] as [run, known row]."""
+        """Turns [row] or [run, row] into [run, known row]."""
         runs = np.atleast_2d(np.asarray(values, dtype=np.float64))
         if runs.shape[1:] != self.known.shape:
             raise ValueError(f"predictions {runs.shape} do not fit labels {self.known.shape}")
@@ -174,45 +139,60 @@ class _Labelled:
             raise ValueError("a labelled row has a prediction that is NaN")
         return runs
 
-    def per_patient(self, values: NDArray[np.bool_] | Floats) -> Floats:
-        """[quantity, known row] summed to [patient, quantity]."""
-        sums = [np.bincount(self.patients, row, self._count) for row in values]
-        return np.column_stack(sums).astype(np.float64)
+    def total(self, values: Flags | Floats) -> Floats:
+        return np.asarray(np.bincount(self.patients, values), np.float64)
 
-    def estimate(self, statistic: Statistic, seed: int, draws: int) -> dict[str, Estimate]:
-        return bootstrap(statistic, self._count, rows=len(self.positive), seed=seed, draws=draws)
+    def rate(self, values: Flags | Floats, among: Flags | Floats | None = None) -> Statistic | None:
+        """Gives the mean of `values`, with each row weighted by `among`."""
+        weights = np.ones(len(values)) if among is None else among
+        return proportion(self.total(values * weights), self.total(weights))
 
+    def mean_over_runs(self, probabilities: ArrayLike, predicted: ArrayLike) -> Statistics:
+        pairs = zip(self.select(probabilities), self.select(predicted), strict=True)
+        runs = [self._one_run(scores, called == 1) for scores, called in pairs]
+        return {name: mean([run[name] for run in runs]) for name in runs[0]}
 
-def _mean_over_runs(rows: _Labelled, probabilities: ArrayLike, predicted: ArrayLike) -> Statistic:
-    pairs = zip(rows.select(probabilities), rows.select(predicted), strict=True)
-    runs = [_one_run(rows, scores, called == 1) for scores, called in pairs]
-
-    def statistic(weights: Floats) -> dict[str, Floats]:
-        figures = [run(weights) for run in runs]
-        return {name: np.mean([one[name] for one in figures], axis=0) for name in figures[0]}
-
-    return statistic
-
-
-def _one_run(rows: _Labelled, probabilities: Floats, called: NDArray[np.bool_]) -> Statistic:
-    positive = rows.positive
-    ranking = Ranking(positive, probabilities, rows.patients)
-    outcomes = [positive & called, positive & ~called, ~positive & called, ~positive & ~called]
-    totals = rows.per_patient(np.array([*outcomes, (probabilities - positive) ** 2]))
-
-    def statistic(weights: Floats) -> Mapping[str, Floats]:
-        hits, misses, false_alarms, rejections, squared_error = (weights @ totals).T
-        count = hits + misses + false_alarms + rejections
-        sensitivity = ratio(hits, hits + misses)
-        specificity = ratio(rejections, rejections + false_alarms)
-        return ranking.figures(weights) | {
-            "accuracy": ratio(hits + rejections, count),
-            "balanced_accuracy": (sensitivity + specificity) / 2,
+    def _one_run(self, probabilities: Floats, called: Flags) -> Statistics:
+        positive, right = self.positive, self.positive == called
+        sensitivity, specificity = self.rate(right, positive), self.rate(right, ~positive)
+        return self.ranking(positive, probabilities) | {
+            "accuracy": self.rate(right),
+            "balanced_accuracy": mean([sensitivity, specificity]),
             "sensitivity": sensitivity,
             "specificity": specificity,
-            "precision": ratio(hits, hits + false_alarms),
-            "f1": ratio(2 * hits, 2 * hits + misses + false_alarms),
-            "brier": ratio(squared_error, count),
+            "precision": self.rate(right, called),
+            "npv": self.rate(right, ~called),
+            "f1": self.rate(right, positive.astype(np.float64) + called),
+            "brier": self.rate((probabilities - positive) ** 2),
         }
 
-    return statistic
+    def ranking(self, positive: Flags, scores: Floats) -> Statistics:
+        """Gives the AUROC and the average precision, which both need both classes."""
+        if positive.all() or not positive.any():
+            return dict.fromkeys(["auroc", "average_precision"])
+        # Each distinct score is a level, from the highest down.
+        level = np.unique(-scores, return_inverse=True)[1]
+        positives, negatives = np.bincount(level, positive), np.bincount(level, ~positive)
+        true, false = positives.cumsum(), negatives.cumsum()
+        m, n = (effective_count(self.total(rows)) for rows in (positive, ~positive))
+
+        def statistic(value: float, of_true: Floats, of_false: Floats) -> Statistic:
+            influence = self.total(np.where(positive, of_true[level], of_false[level]))
+            # The influences of a few patients understate the variance.
+            influence *= np.sqrt(1 + 2 / min(m, n))
+            return Statistic(value, influence, _RANKED_PATIENTS * min(m, n), _RANKED_DISAGREEMENTS)
+
+        beats, beaten = 1 - (false - negatives / 2) / false[-1], (true - positives / 2) / true[-1]
+        area = float(positives @ beats / true[-1])
+        precision = true / (true + false)
+        average = float(positives @ precision / true[-1])
+        # A row changes the precision at its own level and at every lower one.
+        gain, loss = (
+            (positives * x / (true + false) ** 2)[::-1].cumsum()[::-1] for x in (false, true)
+        )
+        return {
+            "auroc": statistic(area, (beats - area) / true[-1], (beaten - area) / false[-1]),
+            "average_precision": statistic(
+                average, (precision - average + gain) / true[-1], -loss / true[-1]
+            ),
+        }

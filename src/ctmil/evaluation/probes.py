@@ -1,4 +1,4 @@
-"""What is known of each scan apart from its anatomy, as features for the shortcut audit."""
+"""These features hold what is known of each scan apart from its anatomy, for the audit."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ctmil.cohort import words
-from ctmil.evaluation.bootstrap import Floats
+from ctmil.evaluation.intervals import Floats
 from ctmil.scans import ScanSummary
 
 OUTSIDE = "pixels outside the body"
@@ -15,54 +15,86 @@ OUTSIDE = "pixels outside the body"
 _SOURCE_WORDS = """
     site centre center hospital institution institute clinic country city source origin dataset
     cohort scanner manufacturer vendor maker device machine station kernel protocol batch
+    contrast bolus phase serie
 """
 # The site of a lesion is a finding.
 _FINDING_WORDS = """
     lesion tumor tumour cancer primary nodule bleed bleeding hemorrhage haemorrhage fracture injury
-    biopsy anatomic anatomical body
+    biopsy anatomic anatomical body extravasation enhancement enhancing
 """
+_AGE_WORDS = {"age", "âge", "alter", "edad", "età", "idade", "leeftijd", "возраст", "年龄"}
+_SEX_WORDS = {"sex", "gender", "sexe", "sexo", "sesso", "geschlecht", "geslacht", "пол", "性别"}
 _MOST_LEVELS = 40
 _BANDS = 4
 
 _NUMBERS: dict[str, Callable[[ScanSummary], Sequence[float | None]]] = {
     "slice count": lambda scan: scan.shape[:1],
-    "image size": lambda scan: scan.shape[1:],
+    "image size": lambda scan: scan.shape[1:] if scan.tissue else (None, None),
     "pixel spacing": lambda scan: scan.pixel_spacing_mm or (None, None),
     "slice spacing": lambda scan: (scan.slice_gap_mm, scan.acquisition.thickness_mm),
     "tube current and voltage": lambda s: (s.acquisition.tube_current_ma, s.acquisition.kvp),
     "header window": lambda scan: scan.header_window or (None, None),
 }
+_CONTRAST = {True: "with", False: "without", None: None}
 _NAMES: dict[str, Callable[[ScanSummary], str | None]] = {
     "maker": lambda scan: scan.acquisition.maker,
     "kernel": lambda scan: scan.acquisition.kernel,
-    "bit depth": lambda scan: str(scan.hounsfield),
+    "bit depth": lambda scan: str(scan.hounsfield) if scan.tissue else None,
+    "contrast agent": lambda scan: _CONTRAST[scan.acquisition.contrast],
+    "series description": lambda scan: scan.acquisition.description_key,
 }
 
 
 def names_a_source(column: str) -> bool:
-    """Whether a column's name suggests where or how a scan was made, and not what it shows."""
-    parts = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).casefold())
-    stems = {re.sub(r"(id|name|code|s)$", "", part) for part in parts}
+    """Tells whether a column's name suggests where or how a scan was made, not what it shows."""
+    stems = {re.sub(r"(id|name|code|s)$", "", part) for part in _words_of(column)}
     return not stems.isdisjoint(_SOURCE_WORDS.split()) and stems.isdisjoint(_FINDING_WORDS.split())
 
 
 def probe_features(
     scans: Sequence[ScanSummary], columns: Mapping[str, Sequence[str]]
 ) -> dict[str, Floats]:
-    """[scan, feature] for each probe. Every one of `columns` becomes a probe too."""
-    outside = [scan.tissue.outside for scan in scans if scan.tissue]
+    """Returns [scan, feature] for each probe, and for each of `columns`.
+
+    A probe that is unknown for every scan has no features.
+    """
     features = {
-        name: _numeric(np.array([_NUMBERS[name](scan) for scan in scans], np.float64))
-        for name in (_NUMBERS if outside else ["slice count"])
+        name: _numeric(np.array([of(scan) for scan in scans], np.float64))
+        for name, of in _NUMBERS.items()
     }
-    if outside:
-        features |= {name: _levels([of(s) or "" for s in scans]) for name, of in _NAMES.items()}
-        features[OUTSIDE] = np.array(outside)
+    features |= {name: _levels([of(scan) or "" for scan in scans]) for name, of in _NAMES.items()}
+    features[OUTSIDE] = np.array([scan.tissue.outside if scan.tissue else () for scan in scans])
     return features | {f"column {name}": _cells(cells) for name, cells in columns.items()}
 
 
+def demographic_features(
+    scans: Sequence[ScanSummary], rows: Sequence[Mapping[str, str]]
+) -> dict[str, Floats]:
+    """Returns [scan, feature] for age, sex and both. The table's `rows` go before the headers."""
+
+    def cells(names: set[str], in_headers: Sequence[object]) -> list[str]:
+        fitting = [column for column in rows[0] if not names.isdisjoint(_words_of(column))]
+        column = min(fitting, key=lambda name: len(_words_of(name)), default="")
+        return [
+            cell if not words.is_unknown(cell := row.get(column, "")) else str(header or "")
+            for row, header in zip(rows, in_headers, strict=True)
+        ]
+
+    # A table may copy the header's 045Y, or hold bands such as 40-49.
+    ages = [cell.rstrip("Yy") for cell in cells(_AGE_WORDS, [scan.age_years for scan in scans])]
+    years = as_numbers(ages)
+    age = _cells(ages) if years is None else _numeric(years[:, None])
+    sex = _levels([words.word(cell) for cell in cells(_SEX_WORDS, [scan.sex for scan in scans])])
+    both = {"age and sex": np.hstack([age, sex])} if age.size and sex.size else {}
+    return {"age": age, "sex": sex} | both
+
+
+def _words_of(column: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).casefold())
+
+
 def as_numbers(cells: Sequence[str]) -> Floats | None:
-    """NaN where a cell is unknown; None if any other is not a number."""
+    """Gives NaN where a cell is unknown, and None if any other is not a number."""
     numbers = [np.nan if words.is_unknown(cell) else words.number(cell) for cell in cells]
     return None if None in numbers else np.array(numbers, np.float64)
 
@@ -74,12 +106,13 @@ def _cells(cells: Sequence[str]) -> Floats:
 
 
 def _levels(values: Sequence[str]) -> Floats:
-    common = [level for level, _ in Counter(values).most_common(_MOST_LEVELS)]
+    counts = Counter(values if any(values) else ())
+    common = [level for level, _ in counts.most_common(_MOST_LEVELS)]
     return np.array([[value == level for level in common] for value in values], np.float64)
 
 
 def _numeric(values: Floats) -> Floats:
-    """Each column, whether it is missing, and its bands, which can tell of a middle range."""
+    """Gives each column, whether it is missing, and its bands, which can show a middle range."""
     parts = []
     for column in values.round(3).T:
         missing = np.isnan(column)

@@ -1,4 +1,4 @@
-"""Dividing the scans by the values of a column."""
+"""Subgroups divide the scans by the values of a column."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _SCANS_PER_LEVEL = 3
 
 
 def worth_dividing(column: str, cells: Sequence[str]) -> bool:
-    """Sites, age, and columns with a few values that repeat; never names, dates or notes."""
+    """Accepts sites, age and columns with a few values that repeat, but no names or notes."""
     levels = len({words.word(cell) for cell in cells})
     if words.folded(column).partition(" ")[0] == "age" and as_numbers(cells) is not None:
         return levels > 1
@@ -25,7 +25,7 @@ def worth_dividing(column: str, cells: Sequence[str]) -> bool:
 
 
 def divide(column: str, cells: Sequence[str]) -> dict[str, list[int]]:
-    """The scans in each group. A measurement is cut into thirds."""
+    """Lists the scans in each group. A measurement is cut into thirds."""
     spellings: dict[str, str] = {}
     values = [
         _BLANK if words.is_unknown(cell) else spellings.setdefault(words.word(cell), cell)

@@ -1,4 +1,4 @@
-"""Line charts for `pretrain` and `compare`."""
+"""`pretrain` and `compare` draw these line charts."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

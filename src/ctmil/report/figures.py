@@ -1,4 +1,4 @@
-"""The report's charts, as SVG whose text stays editable."""
+"""The report's charts are drawn as SVG whose text stays editable."""
 
 import io
 import warnings
@@ -13,8 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ctmil.config.inputs import Target
-from ctmil.evaluation.bootstrap import Floats
-from ctmil.report.verdict import Json
+from ctmil.evaluation.intervals import Floats
+from ctmil.evaluation.results import History, Metrics, TargetAudit
+from ctmil.report.verdict import cut_off
 
 _COLOURS = ("#14618c", "#d1600f", "#1b8a5a", "#a8378a", "#b8930b", "#4fa8d8", "#6b4fbb", "#555555")
 _GREY, _RED = "#9aa5ae", "#b3261e"
@@ -28,14 +29,14 @@ _NAME_CHARACTERS = 28
 @dataclass(frozen=True)
 class Chart:
     name: str
-    """Of its file."""
+    """It names the chart's file."""
     section: str
     caption: str
     svg: bytes
 
 
 def draw_charts(
-    levels: Mapping[str, pd.DataFrame], targets: Sequence[Target], metrics: Json
+    levels: Mapping[str, pd.DataFrame], targets: Sequence[Target], metrics: Metrics
 ) -> list[Chart]:
     """`levels` holds the labelled rows for scans and, if they have probabilities, for slices."""
     charts = []
@@ -47,16 +48,19 @@ def draw_charts(
             some = f": the first {len(_COLOURS)} targets" * (len(both) > len(_COLOURS))
             charts.append(_chart(f"{name}-{level}", level, caption + some, draw))
         for number, target in enumerate(targets[:_MOST_TARGETS], 1):
-            figures = metrics["targets"].get(target.column, {}).get(level)
+            figures = metrics.targets.get(target.name, {}).get(level)
             if figures and len(target.classes) <= _MOST_CLASSES:
-                draw = partial(_confusion, matrix=figures["confusion"], classes=target.classes)
-                caption = f"Confusion matrix: {target.column}"
+                draw = partial(_confusion, matrix=figures.confusion, classes=target.classes)
+                caption = f"Confusion matrix: {target.name}"
+                if figures.threshold is not None:
+                    caption += f", threshold {cut_off(figures.threshold)}"
                 charts.append(_chart(f"confusion-{level}-{number}", level, caption, draw))
-    if histories := metrics.get("histories"):
+    if histories := metrics.histories:
         draw = partial(_learning, histories=histories)
         charts.append(_chart("learning", "training", "Learning curves", draw, (4.6, 2.9), 0.14))
-    for number, (name, audited) in enumerate(metrics["audit"]["targets"].items(), 1):
-        if audited["probes"] and number <= _MOST_TARGETS:
+    audits = metrics.audit.targets if metrics.audit else {}
+    for number, (name, audited) in enumerate(audits.items(), 1):
+        if audited.probes and number <= _MOST_TARGETS:
             size = (4.6, 2.9)
             draw = partial(_forest, audited=audited)
             charts.append(_chart(f"audit-{number}", "audit", name, draw, size, 0.42))
@@ -100,12 +104,12 @@ def _chart(
 
 
 Curve = tuple[Floats, Floats, Floats]
-"""x, y, and the two ends [2, xy] of the line that it is judged against."""
+"""A curve is x, y, and the two ends [2, xy] of the line that it is judged against."""
 _DIAGONAL = np.array([[0.0, 0.0], [1.0, 1.0]])
 
 
 def _counts(labels: Floats, scores: Floats) -> tuple[Floats, Floats]:
-    """True and false positives as the threshold falls past each distinct score."""
+    """Counts true and false positives as the threshold falls past each distinct score."""
     order = np.argsort(-scores)
     ends = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
     true = labels[order].cumsum()[ends]
@@ -118,7 +122,7 @@ def roc_points(labels: Floats, scores: Floats) -> Curve:
 
 
 def precision_recall_points(labels: Floats, scores: Floats) -> Curve:
-    """In steps, so that the area below is the average precision."""
+    """The curve runs in steps, so that the area below is the average precision."""
     true, false = _counts(labels, scores)
     recall = np.append(0, true / true[-1]).repeat(2)[1:-1]
     chance = np.array([[0, labels.mean()], [1, labels.mean()]])
@@ -187,12 +191,12 @@ def _confusion(axes: Axes, matrix: Sequence[Sequence[int]], classes: Sequence[st
     axes.tick_params(length=0)
 
 
-def _learning(axes: Axes, histories: Json) -> None:
+def _learning(axes: Axes, histories: Mapping[int, Sequence[History]]) -> None:
     lines = {}
     terms = {"training": "training", "validation": "inner validation"}
     for history in [history for members in histories.values() for history in members][:50]:
         for colour, (term, words) in zip(_COLOURS, terms.items(), strict=False):
-            losses = [epoch.get(term, np.nan) for epoch in history]
+            losses = np.array([epoch.get(term) for epoch in history], float)
             marker = "o" if len(losses) == 1 else ""
             (lines[words],) = axes.plot(
                 range(1, len(losses) + 1), losses, c=colour, alpha=0.6, lw=1, marker=marker, ms=3
@@ -202,15 +206,15 @@ def _learning(axes: Axes, histories: Json) -> None:
     axes.legend(list(lines.values()), list(lines))
 
 
-def _forest(axes: Axes, audited: Json) -> None:
-    for row, probed in enumerate(audited["probes"].values()):
-        auroc, colour = probed["auroc"], _RED if probed["flagged"] else _COLOURS[0]
-        axes.plot(auroc["value"], row, "o", color=colour, ms=4, clip_on=False)
-        if auroc["low"] is not None:
-            axes.plot([auroc["low"], auroc["high"]], [row, row], color=colour)
+def _forest(axes: Axes, audited: TargetAudit) -> None:
+    for row, probed in enumerate(audited.probes.values()):
+        auroc, colour = probed.auroc, _RED if probed.flagged else _COLOURS[0]
+        axes.plot(auroc.value or 0, row, "o", color=colour, ms=4, clip_on=False)
+        if auroc.low is not None and auroc.high is not None:
+            axes.plot([auroc.low, auroc.high], [row, row], color=colour)
     axes.axvline(0.5, linestyle=":", color=_GREY, linewidth=1)
-    axes.axvline(audited["flagged_above"], linestyle="--", color=_RED, linewidth=1)
-    names = [_short(name) for name in audited["probes"]]
+    axes.axvline(audited.flagged_above or 1, linestyle="--", color=_RED, linewidth=1)
+    names = [_short(name) for name in audited.probes]
     axes.set_yticks(range(len(names)), names)
     axes.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), xlabel="AUROC without the anatomy")
 

@@ -1,6 +1,7 @@
-"""`report.html`: one file that asks for nothing outside itself."""
+"""`report.html` is one file that asks for nothing outside itself."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -13,29 +14,36 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import colormaps
 
 from ctmil.config.inputs import Target
+from ctmil.evaluation.results import Metrics
+from ctmil.report import verdict
 from ctmil.report.figures import draw_charts
-from ctmil.report.verdict import RULES, Json, audit_lines, headlines
 from ctmil.runtime.files import write_bytes, write_text
 from ctmil.wording import counted
+
+# A DICOM UID begins with 1 or 2, and is at least 20 characters long in practice.
+_UID = re.compile(r"[12]\.(?<!\d\d\.)(?=[\d.]{18})\d+(\.\d+)+")
+_UID_CHARACTERS_SHOWN = 6
 
 
 @dataclass(frozen=True)
 class Page:
     kind: Literal["train", "evaluate", "predict"]
-    metrics: Json
-    """The content of `metrics.json`, or nothing for `predict`."""
+    metrics: Metrics | None
+    """`predict` has none."""
     scans: pd.DataFrame
     levels: Mapping[str, pd.DataFrame]
     targets: Sequence[Target]
     cohort: Sequence[Mapping[str, str]]
     cautions: Sequence[str]
+    left_out: Sequence[str]
+    remarks: Sequence[str]
     methods: str
     cases: Sequence[Mapping[str, Any]]
     colours: str
 
 
 def write_page(folder: Path, page: Page) -> None:
-    """Also saves each chart under `figures`."""
+    """Writes the page, and saves each of its charts under `figures` too."""
     metrics = page.metrics
     charts = draw_charts(page.levels, page.targets, metrics) if metrics else []
     for chart in charts:
@@ -49,19 +57,22 @@ def write_page(folder: Path, page: Page) -> None:
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["counted"] = counted
+    environment.filters["cut_off"] = verdict.cut_off
     scored = page.scans.dropna(subset="probability")
     palette = colormaps[page.colours](np.linspace(0, 1, 256), bytes=True)[:, :3]
     html = environment.get_template("page.html").render(
         vars(page),
         version=version("ctmil"),
-        names=[target.column for target in page.targets] or scored["target"].unique().tolist(),
-        headlines=headlines(metrics, page.targets) if metrics else [],
-        audit_lines=audit_lines(metrics) if metrics else [],
-        rules=RULES,
+        names=[target.name for target in page.targets] or scored["target"].unique().tolist(),
+        headlines=verdict.headlines(metrics, page.targets) if metrics else [],
+        doubts=verdict.doubts(metrics) if metrics else [],
+        audit_lines=verdict.audit_lines(metrics.audit) if metrics and metrics.audit else [],
+        rules=verdict.RULES,
         charts=charts,
         scan_count=scored["scan"].nunique(),
-        positives=scored.groupby("target", sort=False)["predicted"].sum().astype(int).to_dict(),
-        failures=page.scans["error"].dropna().tolist() if "error" in page.scans else [],
+        decisions=verdict.decision_rows(scored),
         viewer={"cases": page.cases, "palette": palette.tolist()},
     )
+    # Exports name files and folders by UID, and those names can turn up in any message.
+    html = _UID.sub(lambda uid: f"…{uid[0][-_UID_CHARACTERS_SHOWN:]}", html)
     write_text(folder / "report.html", html)

@@ -1,4 +1,4 @@
-"""Many small images on one page."""
+"""A sheet shows many small images on one page."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,12 +1,17 @@
-"""What `metrics.json` comes to, in plain words."""
+"""These functions say in plain words what a run's figures come to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import pandas as pd
+
 from ctmil.config.inputs import Target
+from ctmil.evaluation.intervals import INTERVAL_METHOD, Estimate
+from ctmil.evaluation.performance import thresholds
 from ctmil.evaluation.probes import OUTSIDE
+from ctmil.evaluation.results import Audit, Baseline, Localisation, Metrics, Performance
 
 Json = Mapping[str, Any]
 
@@ -17,109 +22,179 @@ RULES = {
     "image_centre": "The centre of the image",
     "random_pixel": "A pixel at random",
 }
+_PROMISING_AUROC = 0.7
 
 
 @dataclass(frozen=True)
 class Headline:
     target: str
     measure: str
-    estimate: Json
-    baselines: list[tuple[str, Json]]
+    estimate: Estimate
+    baselines: list[tuple[str, Estimate]]
     sentences: list[str]
 
 
-def headlines(metrics: Json, targets: Sequence[Target]) -> list[Headline]:
-    """One for each target, or for each of its classes where they have no figures together."""
-    figures, found = metrics["targets"], []
+def headlines(metrics: Metrics, targets: Sequence[Target]) -> list[Headline]:
+    """Gives one for each target, or for each of its classes where they have no figures together."""
+    figures, found = metrics.targets, []
     for target in targets:
-        if target.column in figures:
-            found.append(_headline(target.column, target.outputs, metrics))
+        if target.name in figures:
+            found.append(_headline(target.name, target.outputs, metrics))
         else:
             found += [_headline(one, [one], metrics) for one in target.outputs if one in figures]
     return found
 
 
-def audit_lines(metrics: Json) -> list[str]:
-    """A line for each shortcut, or else one that says how weak a shortcut could hide."""
-    audit = metrics["audit"]
-    if audit["flagged"]:
-        return [
-            f"{flag['target']} can be predicted from the {flag['probe']} alone: "
-            f"AUROC {_figure(flag['auroc'])}."
-            for flag in audit["flagged"]
-        ]
-    limits = [one["flagged_above"] for one in audit["targets"].values() if one["probes"]]
-    where = "how the scans were made, or outside the body"
-    if OUTSIDE not in audit["probes"]:
-        where = f"the {' or the '.join(audit['probes'])}, which is all that shows without the scans"
-        if not limits:
-            return ["No shortcut was looked for: without the scans, there was nothing to test."]
-    if not limits:
-        return ["No shortcut was looked for: that takes both classes, and scans that differ."]
-    if max(limits) >= 1:
-        return ["There are too few patients for the audit to tell a shortcut from chance."]
-    return [
-        f"No shortcut was found in {where}. One weaker than "
-        f"AUROC {max(limits):.2f} would not show with this many patients."
-    ]
-
-
-def scrutiny_lines(metrics: Json) -> list[str]:
-    """For the terminal."""
-    if "audit" not in metrics:
+def doubts(metrics: Metrics) -> list[str]:
+    """Names each target that does not beat chance or slice position, and says what would help."""
+    lines, failing = [], []
+    for name, levels in metrics.targets.items():
+        auroc = next(iter(levels.values())).pooled["auroc"]
+        within, position = _within_scans(metrics.localisation.get(name))
+        if auroc.low is not None and auroc.low <= 0.5:
+            shown = f"is better than chance: its AUROC is {_figure(auroc)}"
+            failing.append((auroc.value or 0) < _PROMISING_AUROC)
+        elif within.low is not None and within.low <= position:
+            shown = (
+                "finds the slices better than slice position does: within a scan its AUROC is "
+                f"{_figure(within)}, and position alone gives {position:.2f}"
+            )
+            failing.append((within.value or 0) <= position)
+        else:
+            continue
+        lines.append(f"{name}: These data do not show that the model {shown}.")
+    if not lines:
         return []
-    start = "Shortcut: " if metrics["audit"]["flagged"] else ""
-    return [start + line for line in audit_lines(metrics)] + [
-        f"{target}: {sentence}"
-        for target, figures in metrics["localisation"].items()
-        for sentence in _locating(figures)
+    if not any(failing):
+        return [*lines, "The figures are promising but uncertain, so more patients would help."]
+    if metrics.histories is None:
+        return [*lines, "Training on labelled scans from this source would help."]
+    by_slice = any("slice" in levels for levels in metrics.targets.values())
+    more = "Labels for more patients" if by_slice else "Slice labels and more patients"
+    check = "First see on the sheet from `ctmil check` that the window shows the finding."
+    return [*lines, f"{check} {more} would help most."]
+
+
+def audit_lines(audit: Audit) -> list[str]:
+    """Names each shortcut, and then what was probed and what could not be."""
+    lines = [
+        f"{flag.target} can be predicted from the {flag.probe} alone: AUROC {_figure(flag.auroc)}."
+        for flag in audit.flagged
+    ]
+    limits = [one.flagged_above for one in audit.targets.values() if one.flagged_above is not None]
+    if not limits:
+        lines.append("No shortcut was looked for: that takes both classes, and scans that differ.")
+    elif max(limits) >= 1 and not lines:
+        lines.append("There are too few patients for the audit to tell a shortcut from chance.")
+    elif not lines:
+        patients = max(one.patients for one in audit.targets.values())
+        lines.append(
+            f"No shortcut was found in the {_joined(audit.tested, 'or')}. With {patients:,} "
+            f"patients, the audit can only detect one with an AUROC above {max(limits):.2f}."
+        )
+    if limits and (skipped := [name for name, one in audit.targets.items() if not one.probes]):
+        lines.append(f"{_joined(skipped)} could not be audited.")
+    if OUTSIDE in audit.unknown:
+        lines.append("Without the scans, their headers and pixels could not be probed.")
+    elif audit.unknown:
+        lines.append(f"These were unknown, and could not be probed: {_joined(audit.unknown)}.")
+    return lines
+
+
+def summary_lines(metrics: Metrics) -> list[str]:
+    """Gives the terminal the audit, what age and sex achieve, and the localisation."""
+    if not metrics.audit:
+        return []
+    flags = len(metrics.audit.flagged)
+    lines = ["Shortcut: " * (i < flags) + line for i, line in enumerate(audit_lines(metrics.audit))]
+    for name in metrics.targets:
+        known = metrics.baselines[name].demographics if name in metrics.baselines else {}
+        if parts := [f"{_figure(auroc)} from {what}" for what, auroc in known.items()]:
+            lines.append(f"{name}: Without the scan, the AUROC is {_joined(parts)}.")
+        lines += [f"{name}: {sentence}" for sentence in _locating(metrics.localisation.get(name))]
+    return lines
+
+
+def threshold_lines(metrics: Metrics) -> list[str]:
+    """States the thresholds in one line for scans and one for slices."""
+    lines = []
+    for level in ("scan", "slice"):
+        found = {name: levels[level] for name, levels in metrics.targets.items() if level in levels}
+        parts = [
+            f"{name} {_threshold(one)}" for name, one in found.items() if one.threshold is not None
+        ]
+        lines += [f"Threshold for a positive {level}: {', '.join(parts)}."] * bool(parts)
+    return lines
+
+
+def decision_rows(scans: pd.DataFrame) -> list[list[str]]:
+    """Gives each target's name, scans, predicted positives and threshold."""
+    return [
+        [name, str(len(rows)), str(int(rows["predicted"].sum())), cut_off(thresholds(rows)[0])]
+        for name, rows in scans.groupby("target", sort=False)
     ]
 
 
-def _headline(name: str, outputs: Sequence[str], metrics: Json) -> Headline:
-    levels, located = metrics["targets"][name], metrics["localisation"].get(name, {})
-    level = "scan" if "scan" in levels else "slice"
-    pooled = levels[level]["pooled"]
-    auroc, sentences = pooled["auroc"], [*_deciding(level, levels[level]), *_locating(located)]
-    if auroc["value"] is not None:
-        baselines = [*_best_probe(outputs, metrics["baselines"]), ("Chance", _exactly(0.5))]
-        if auroc["low"] is not None and auroc["low"] <= 0.5:
-            sentences.insert(0, "These data do not show that the model is better than chance.")
-        return Headline(name, f"{level} AUROC", auroc, baselines, sentences)
-    sentences.insert(0, f"The {level}s are all of one class, so their AUROC is undefined.")
-    for key, measure in (("hit_rate", "peak on the lesion"), ("pooled_auroc", "slice AUROC")):
-        if key in located and located[key]["model"]["value"] is not None:
-            rules = [(RULES[rule], one) for rule, one in located[key].items() if rule != "model"]
-            return Headline(name, measure, located[key]["model"], rules, sentences)
-    defined = (
-        key
-        for key in ("sensitivity", "specificity")
-        if pooled.get(key, {}).get("value") is not None
+def cut_off(threshold: float | None) -> str:
+    if threshold is None:
+        return "likeliest class"
+    return f"{threshold:.2f}" if threshold >= 0.01 else f"{threshold:.1g}"
+
+
+def statistical_methods(metrics: Metrics) -> str:
+    """Says for the Methods paragraph how the intervals were made, and what was probed."""
+    if not metrics.audit or not metrics.audit.tested:
+        return INTERVAL_METHOD
+    return (
+        f"{INTERVAL_METHOD} To look for shortcuts, the label was predicted out of fold from the "
+        f"{_joined(metrics.audit.tested)}, each alone and with one scan per patient, and tested by "
+        f"max-T permutation at a family-wise error rate of {metrics.audit.false_alarm_rate:.0%}."
     )
+
+
+def _headline(name: str, outputs: Sequence[str], metrics: Metrics) -> Headline:
+    level, figures = next(iter(metrics.targets[name].items()))
+    located, pooled = metrics.localisation.get(name, Localisation()), figures.pooled
+    sentences = [*_deciding(level, figures), *_locating(located)]
+    if pooled["auroc"].value is not None:
+        rivals = _rivals([metrics.baselines[one] for one in outputs if one in metrics.baselines])
+        return Headline(name, f"{level} AUROC", pooled["auroc"], rivals, sentences)
+    sentences.insert(0, f"The {level}s are all of one class, so their AUROC is undefined.")
+    others = {"peak on the lesion": located.hit_rate, "slice AUROC": located.pooled_auroc}
+    for measure, by_rule in others.items():
+        if by_rule and by_rule["model"].value is not None:
+            rules = [(RULES[rule], one) for rule, one in by_rule.items() if rule != "model"]
+            return Headline(name, measure, by_rule["model"], rules, sentences)
+    defined = (k for k in ("sensitivity", "specificity") if pooled.get(k, Estimate()) != Estimate())
     measure = next(defined, "accuracy")
     return Headline(name, measure, pooled[measure], [], sentences)
 
 
-def _best_probe(outputs: Sequence[str], baselines: Json) -> list[tuple[str, Json]]:
-    best = [baselines.get(output, {}).get("best_probe") for output in outputs]
-    if not all(best):
-        return []
-    if len(best) == 1:
-        return [(f"Best without anatomy ({best[0]['probe']})", best[0]["auroc"])]
-    mean = fmean(one["auroc"]["value"] for one in best)
-    return [("Best without anatomy (mean over classes)", _exactly(mean))]
+def _rivals(baselines: Sequence[Baseline]) -> list[tuple[str, Estimate]]:
+    """Lists what is had without the anatomy. For several classes it is the mean over them."""
+    rivals: dict[str, list[Estimate]] = {}
+    for one in baselines:
+        if one.best_probe:
+            which = f" ({one.best_probe.probe})" * (len(baselines) == 1)
+            rivals.setdefault(f"Best without anatomy{which}", []).append(one.best_probe.auroc)
+        for what, auroc in one.demographics.items():
+            rivals.setdefault(f"{what.capitalize()} alone", []).append(auroc)
+    found = [
+        (name, each[0])
+        if len(each) == 1
+        else (f"{name} (mean over classes)", Estimate(fmean(one.value or 0 for one in each)))
+        for name, each in rivals.items()
+        if len(each) == len(baselines)
+    ]
+    return [*found, ("Chance", Estimate(0.5))]
 
 
-def _exactly(value: float) -> Json:
-    return {"value": value, "low": None, "high": None}
-
-
-def _deciding(level: str, figures: Json) -> list[str]:
-    matrix = figures["confusion"]
+def _deciding(level: str, figures: Performance) -> list[str]:
+    matrix = figures.confusion
     if len(matrix) > 2:
         right = sum(row[index] for index, row in enumerate(matrix))
         return [
-            f"It gives the right class for {right:,} of {figures['count']:,} {level}s. Always "
+            f"The likeliest class is right for {right:,} of {figures.count:,} {level}s. Always "
             f"naming the commonest class would give {max(map(sum, matrix)):,}."
         ]
     (cleared, alarms), (missed, found) = matrix
@@ -131,28 +206,43 @@ def _deciding(level: str, figures: Json) -> list[str]:
         )
         if right + wrong
     ]
-    return [f"It {' and '.join(parts)}."]
+    start = "It" if figures.threshold is None else f"At a threshold of {_threshold(figures)}, it"
+    return [f"{start} {' and '.join(parts)}."]
 
 
-def _locating(figures: Json) -> list[str]:
-    sentences = []
-    within = figures.get("within_scan_auroc")
-    if within and within["model"]["value"] is not None:
-        rule = max(within[name]["value"] for name in within if name != "model")
+def _threshold(figures: Performance) -> str:
+    by_fold = list(dict.fromkeys(map(cut_off, sorted(figures.fold_thresholds.values()))))
+    spread = f" ({by_fold[0]} to {by_fold[-1]} by fold)" if len(by_fold) > 1 else ""
+    return cut_off(figures.threshold) + spread
+
+
+def _within_scans(located: Localisation | None) -> tuple[Estimate, float]:
+    """Returns the model's AUROC within scans, and the best that slice position achieves."""
+    by_rule = dict((located and located.within_scan_auroc) or {})
+    model = by_rule.pop("model", Estimate())
+    return model, max((one.value or 0 for one in by_rule.values()), default=0)
+
+
+def _locating(located: Localisation | None) -> list[str]:
+    sentences, (within, position) = [], _within_scans(located)
+    if within.value is not None:
         sentences.append(
-            f"Within a scan it ranks the slices with AUROC {_figure(within['model'])}; "
-            f"slice position alone gives {rule:.2f}."
+            f"Within a scan it ranks the slices with AUROC {_figure(within)}; "
+            f"slice position alone gives {position:.2f}."
         )
-    if hits := figures.get("hit_rate"):
+    if located and (hits := located.hit_rate):
         sentences.append(
-            f"The map's peak is on the lesion in {hits['model']['value']:.0%} of "
-            f"{figures['outlined_slices']:,} outlined slices; the image's centre is in "
-            f"{hits['image_centre']['value']:.0%}."
+            f"The map's peak is on the lesion in {hits['model'].value:.0%} of "
+            f"{located.outlined_slices:,} outlined slices; the image's centre is in "
+            f"{hits['image_centre'].value:.0%}."
         )
     return sentences
 
 
-def _figure(estimate: Json) -> str:
-    value, low, high = (estimate[part] for part in ("value", "low", "high"))
-    ends = {f"{end:.2f}": None for end in (low, high) if end is not None}
-    return f"{value:.2f}" + f" ({' to '.join(ends)})" * (len(ends) == 2)
+def _figure(estimate: Estimate) -> str:
+    interval = "" if estimate.low is None else f" ({estimate.low:.2f} to {estimate.high:.2f})"
+    return f"{estimate.value:.2f}{interval}"
+
+
+def _joined(names: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,4 +1,4 @@
-"""One case as the page's viewer needs it, within a fixed number of bytes."""
+"""A case is embedded as the page's viewer needs it, within a fixed number of bytes."""
 
 import base64
 import io
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from ctmil.preprocessing.prepare import apply_window
+from ctmil.report.verdict import cut_off
 from ctmil.scans import Scan
 from ctmil.scans.maps.checking import Draw
 
@@ -26,7 +27,7 @@ _MAP_SIDE = 112
 
 @dataclass(frozen=True)
 class Layer:
-    """What the model says of one target. The maps are drawn only for the slices that are shown."""
+    """A layer is what the model says of one target. Only the slices shown get their maps drawn."""
 
     target: str
     probability: float
@@ -37,6 +38,8 @@ class Layer:
     slice_labels: NDArray[np.floating] | None
     evidence: Draw
     attention: Draw
+    threshold: float | None = None
+    slice_threshold: float | None = None
 
 
 def embed_case(
@@ -78,6 +81,8 @@ def embed_case(
                 "target": layer.target,
                 "probability": layer.probability,
                 "predicted": layer.predicted,
+                "threshold": cut_off(layer.threshold),
+                "slice_threshold": layer.slice_threshold and cut_off(layer.slice_threshold),
                 "label": _known(layer.label),
             }
             for layer in layers
@@ -110,7 +115,7 @@ def _of_slice(layer: Layer, index: int) -> dict[str, Any]:
 
 
 def _map(values: NDArray[np.float32]) -> str:
-    """In grey: the page colours it. Maps are smooth, so a sample of their pixels will do."""
+    """The map is grey, and the page colours it. Maps are smooth, so a sample of pixels will do."""
     centres = (np.arange(_MAP_SIDE) + 0.5) / _MAP_SIDE
     rows, columns = ((centres * side).astype(int) for side in values.shape)
     grey = np.rint(255 * values[rows][:, columns].clip(0, 1)).astype(np.uint8)
@@ -118,7 +123,7 @@ def _map(values: NDArray[np.float32]) -> str:
 
 
 def _outline(mask: NDArray[np.bool_], size: tuple[int, int]) -> str:
-    """The pixels just outside the lesion, so that none of it is hidden."""
+    """Draws the pixels just outside the lesion, so that none of it is hidden."""
     filled = Image.fromarray(mask * np.uint8(255)).resize(size, Image.Resampling.BOX)
     around = np.asarray(filled.filter(ImageFilter.BoxBlur(1))) > 0
     edge = Image.fromarray((around & (np.asarray(filled) == 0)).astype(np.uint8))

@@ -89,8 +89,10 @@
       ["Label", word(layer.label)],
       ["Predicted", word(layer.predicted)],
       ["Probability", layer.probability.toFixed(2)],
+      ["Threshold", layer.threshold],
       ["Slice label", word(slice.label)],
       ["Slice score", slice.score.toFixed(2)],
+      ["Slice threshold", layer.slice_threshold ?? "unknown"],
       ["Raw attention", slice.weight.toFixed(3)],
     ].filter(([, value]) => value !== "unknown");
     part("facts").replaceChildren(...facts.flatMap(([k, v]) => [make("dt", k), make("dd", v)]));
@@ -114,7 +116,7 @@
       slices.some((slice) => slice.label === 1) && "Green marks those labelled positive.",
       slices.length < scan.count && `${slices.length} of the ${scan.count} slices are shown.`,
       !scan.sided && "These files do not record left and right.",
-      scan.warning && `This scan is ${scan.warning}.`,
+      scan.warning && `Warning: ${scan.warning}`,
     ];
     part("notes").textContent = notes.filter(Boolean).join(" ");
   }

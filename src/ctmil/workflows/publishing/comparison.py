@@ -1,4 +1,4 @@
-"""The table and curves of `compare`."""
+"""`compare` writes its table and curves here."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,13 +11,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ctmil.evaluation import Estimate, binary_metrics, paired_differences
+from ctmil.evaluation.performance import thresholds
+from ctmil.evaluation.results import Metrics, NetworkSize
 from ctmil.report.curves import write_roc_overlay
 from ctmil.report.text import with_interval
+from ctmil.report.verdict import cut_off
 from ctmil.runtime.files import write_text
-from ctmil.workflows.publishing.results import labelled_rows
-from ctmil.workflows.publishing.tables import write_csv
+from ctmil.workflows.publishing.tables import labelled_rows, rows_by_level, write_csv
 
-_POINT_FIGURES = ["average_precision", "accuracy", "sensitivity", "specificity", "precision", "f1"]
+_POINT_FIGURES = ["average_precision", "accuracy", "sensitivity", "specificity", "precision"]
+_POINT_FIGURES += ["npv", "f1"]
 
 
 @dataclass(frozen=True)
@@ -30,28 +33,31 @@ class Run:
 
 @dataclass(frozen=True)
 class _Scored:
-    """One recipe on one target and level. Probabilities and decisions are [seed, row]."""
+    """This is one recipe on one target and level. Probabilities and decisions are [seed, row]."""
 
     labels: NDArray[np.float64]
     patients: NDArray[Any]
     probabilities: NDArray[np.float64]
     predicted: NDArray[np.float64]
+    threshold: float
 
 
 def write_comparison(folder: Path, runs: Mapping[str, Sequence[Run]]) -> pd.DataFrame:
-    rows = []
-    for number, ((task, target, level), recipes) in enumerate(_by_question(runs).items(), 1):
+    metrics = {name: [Metrics.from_dict(run.metrics) for run in of] for name, of in runs.items()}
+    rows, questions = [], _by_question(runs)
+    for number, ((task, target, level), recipes) in enumerate(questions.items(), 1):
         reference_name, reference = next(iter(recipes.items()))
         for name, scored in recipes.items():
             question = {"recipe": name, "task": task, "target": target, "level": level}
-            figures = _figures(scored, reference)
-            rows.append({**question, "reference": reference_name, **figures, **_cost(runs[name])})
+            figures = _figures(scored, reference) | _cost(metrics[name])
+            rows.append({**question, "reference": reference_name, **figures})
         if len(set(reference.labels)) == 2:
             curves = {name: (one.labels, one.probabilities) for name, one in recipes.items()}
             write_roc_overlay(folder / f"roc-{number}-{level}.svg", f"{target}, by {level}", curves)
     table = pd.DataFrame(rows)
     write_csv(folder / "comparison.csv", table)
-    write_text(folder / "comparison.md", _markdown(table))
+    cautions = dict.fromkeys(line for seeds in metrics.values() for line in seeds[0].cautions)
+    write_text(folder / "comparison.md", "\n".join([_markdown(table), *cautions]))
     return table
 
 
@@ -67,14 +73,17 @@ def _by_question(runs: Mapping[str, Sequence[Run]]) -> dict[tuple[str, ...], dic
     questions: dict[tuple[str, ...], dict[str, _Scored]] = {}
     for name, seeds in runs.items():
         levels = [labelled_rows(run.scans, run.slices) for run in seeds]
+        every = [rows_by_level(run.scans, run.slices) for run in seeds]
         for level, first in levels[0].items():
             for target, rows in first.groupby("target", sort=False):
                 parts = [of_seed[level].loc[rows.index] for of_seed in levels]
+                cuts = [thresholds(of[level][of[level]["target"] == target])[0] for of in every]
                 questions.setdefault((seeds[0].task, target, level), {})[name] = _Scored(
                     rows["label"].to_numpy(float),
                     rows["patient"].to_numpy(str),
                     np.stack([part["probability"] for part in parts]),
                     np.stack([part["predicted"] for part in parts]),
+                    float(np.mean(np.array(cuts, float))),
                 )
     return questions
 
@@ -88,16 +97,16 @@ def _figures(scored: _Scored, reference: _Scored) -> dict[str, Any]:
         name + suffix: value
         for name, estimate in estimates.items()
         for suffix, value in zip(("", "_low", "_high"), astuple(estimate), strict=True)
-    }
+    } | {"threshold": scored.threshold}
 
 
-def _cost(seeds: Sequence[Run]) -> dict[str, Any]:
-    network = seeds[0].metrics["network"]
+def _cost(seeds: Sequence[Metrics]) -> dict[str, Any]:
+    network = seeds[0].network or NetworkSize(0, [])
     return {
         "seeds": len(seeds),
-        "size_mib": network["parameters"] * 4 / 2**20,
-        "map_shape": "×".join(map(str, network["map_shape"])),
-        "epoch_seconds": np.mean([run.metrics["epoch_seconds"] for run in seeds]),
+        "size_mib": network.parameters * 4 / 2**20,
+        "map_shape": "×".join(map(str, network.map_shape)),
+        "epoch_seconds": np.mean([run.epoch_seconds or 0 for run in seeds]),
     }
 
 
@@ -113,15 +122,16 @@ def _difference(row: Mapping[str, Any], name: str) -> str:
 
 def _markdown(table: pd.DataFrame) -> str:
     names = [name.replace("_", " ") for name in _POINT_FIGURES]
-    header = ["recipe", "target", "level", "AUROC", "AUROC difference", *names]
+    header = ["recipe", "target", "level", "AUROC", "AUROC difference", "threshold", *names]
     lines = [[*header, "F1 difference", "MiB", "map", "s per epoch"]]
     for short, row in zip(summarise(table)[1:], table.to_dict("records"), strict=True):
         points = ["" if pd.isna(row[name]) else f"{row[name]:.3f}" for name in _POINT_FIGURES]
         cost = [f"{row['size_mib']:.1f}", row["map_shape"], f"{row['epoch_seconds']:.2f}"]
-        lines.append([*short, *points, _difference(row, "f1"), *cost])
+        threshold = cut_off(None if pd.isna(row["threshold"]) else row["threshold"])
+        lines.append([*short, threshold, *points, _difference(row, "f1"), *cost])
     cells = [[re.sub(r"([\\|<>*`\[\]&])", r"\\\1", " ".join(c.split())) for c in r] for r in lines]
     cells.insert(1, ["---"] * len(cells[0]))
     return "".join(f"| {' | '.join(row)} |\n" for row in cells) + (
-        f"\nMeans over {table['seeds'].max()} seed(s), with 95% intervals that resample patients. "
+        f"\nMeans over {table['seeds'].max()} seed(s), with 95% intervals by patient. "
         "Differences are paired.\n"
     )

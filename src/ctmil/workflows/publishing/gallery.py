@@ -1,4 +1,4 @@
-"""Choosing the cases for the report's viewer, and reading them again."""
+"""The gallery chooses the cases for the report's viewer, and reads them again."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -46,8 +46,8 @@ def gather_cases(
 
 
 def choose_cases(predictions: Mapping[Case, Prediction]) -> list[Case]:
-    """The worst errors, then the surest right answers of either kind. Without labels, the
-    likeliest findings."""
+    """Chooses the worst errors, then the surest right answers of either kind. Without labels, it
+    chooses the likeliest findings."""
     ranked = sorted(predictions, key=lambda c: max(_interest(c, predictions[c])), reverse=True)
     if not any(len(case.labels) for case in ranked):
         return ranked[:MOST_CASES]
@@ -61,7 +61,7 @@ def choose_cases(predictions: Mapping[Case, Prediction]) -> list[Case]:
 
 
 def _interest(case: Case, prediction: Prediction) -> list[tuple[bool, float]]:
-    """For each output, whether the decision is wrong, and how far off the probability is."""
+    """Says for each output whether the decision is wrong, and how far off the probability is."""
     findings = prediction.findings.values()
     if not len(case.labels):
         return [(finding.predicted, finding.probability) for finding in findings]
@@ -81,6 +81,8 @@ def _layers(case: Case, prediction: Prediction) -> list[Layer]:
             target=target,
             probability=finding.probability,
             predicted=finding.predicted,
+            threshold=finding.threshold,
+            slice_threshold=finding.slice_threshold,
             label=float(case.labels[output]) if len(case.labels) else np.nan,
             scores=finding.slice_scores,
             weights=finding.slice_weights,

@@ -1,4 +1,4 @@
-"""Saving each scan's maps on its own grid."""
+"""These functions save each scan's maps on its own grid."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -48,7 +48,7 @@ def write_maps(
 
 
 def shown_window(recipe: Recipe, scan: Scan) -> tuple[float, float] | None:
-    """The model's first window, or None for 8-bit images. A model of embeddings may have none."""
+    """Returns the model's first window, or the usual one if it has none. 8-bit images need none."""
     if not scan.hounsfield:
         return None
     windows = recipe.windows or choose_recipe(Preprocessing(), [summarise(scan)]).windows
@@ -56,7 +56,7 @@ def shown_window(recipe: Recipe, scan: Scan) -> tuple[float, float] | None:
 
 
 def attention_maps(prediction: Prediction, target: str, slices: slice = slice(None)) -> Floats:
-    """The pooling's raw weights over the largest in their bag, in the shape of `Scan.pixels`.
+    """Divides the raw weights by the largest in their bag, in the shape of `Scan.pixels`.
 
     The bag is the slice where slices were labelled. Pooling over whole slices gives flat maps.
     """
@@ -72,7 +72,7 @@ def attention_maps(prediction: Prediction, target: str, slices: slice = slice(No
 
 
 def file_name(name: str) -> str:
-    """One path component that any system accepts, and that no other name gets."""
+    """Returns one path component that any system accepts, and that no other name gets."""
     unsafe = r"[^\w .=+,()@-]|^[ .]|[ .]$"
     safe = re.sub(
         unsafe,

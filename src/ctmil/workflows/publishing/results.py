@@ -1,90 +1,97 @@
-"""The files that `train`, `predict` and `evaluate` have in common."""
+"""`train`, `predict` and `evaluate` have these files and this summary in common."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from pydantic_core import to_jsonable_python
 
 from ctmil.cohort import Case, Cohort
 from ctmil.config.inputs import Target
-from ctmil.evaluation import Estimate, binary_metrics, multiclass_metrics
+from ctmil.evaluation import Estimate
+from ctmil.evaluation.performance import measure, thresholds
+from ctmil.evaluation.results import Metrics, Performance
 from ctmil.model import Prediction
+from ctmil.report import verdict
 from ctmil.report.text import Summary, with_interval
-from ctmil.report.verdict import scrutiny_lines
 from ctmil.runtime.files import write_json
+from ctmil.wording import counted, listing
 from ctmil.workflows.intake.survey import remarks
-from ctmil.workflows.publishing.tables import scan_table, slice_table, write_csv
+from ctmil.workflows.publishing import tables
 
-_HEADLINE = {"auroc": "AUROC (95% interval)", "sensitivity": "sens.", "specificity": "spec."}
 _LINES_SHOWN = 12
 
 
 @dataclass(frozen=True)
 class Results:
-    """The content of the files in `out`."""
+    """The results hold the content of the files in `out`."""
 
     out: Path
     scans: pd.DataFrame = field(repr=False)
     slices: pd.DataFrame = field(repr=False)
-    metrics: dict[str, Any] = field(repr=False)
-    """Empty when there are no labels."""
+    figures: Metrics | None = field(repr=False)
+    """They are None when there are no labels."""
     failures: Mapping[str, str]
-    """Why each scan that has no prediction failed."""
+    """They say why each scan that has no prediction failed."""
     warnings: Mapping[str, str]
-    """The scans that were in the training set, or are unlike it."""
+    """They are the `warning` column, by scan."""
     unwritten: Sequence[str] = ()
-    """Why maps that were asked for are missing."""
+    """They say why maps that were asked for are missing."""
     report: Path | None = None
 
     @property
     def ok(self) -> bool:
         return not self.failures and not self.unwritten
 
-    def with_metrics(self, more: Mapping[str, Any]) -> Self:
-        return replace(self, metrics=self.metrics | to_jsonable_python(more))
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """This is the content of `metrics.json`, which is empty when there are no labels."""
+        return self.figures.to_dict() if self.figures else {}
 
     def write(self) -> None:
         """`scans.csv` comes last, so a folder that has it has the rest."""
         if self.metrics:
             write_json(self.out / "metrics.json", self.metrics)
-        write_csv(self.out / "slices.csv", self.slices)
-        write_csv(self.out / "scans.csv", self.scans)
+        tables.write_csv(self.out / "slices.csv", self.slices)
+        tables.write_csv(self.out / "scans.csv", self.scans)
 
     def cautions(self) -> list[str]:
-        lines = [f"{scan}: {warning}." for scan, warning in self.warnings.items()]
-        return [*self.metrics.get("cautions", []), *_first(lines, "warnings, in scans.csv")]
+        """Lists the run's cautions, and then each warning once with the scans that have it."""
+        by_warning = defaultdict(list)
+        for scan, warning in self.warnings.items():
+            by_warning[warning.rstrip(".")].append(scan)
+        lines = [f"{listing(scans, 5)}: {warning}." for warning, scans in by_warning.items()]
+        of_run = self.figures.cautions if self.figures else []
+        return [*of_run, *_first(lines, "warnings, in scans.csv")]
 
     def summary(self) -> Summary:
-        lines = [f"Failed: {reason}" for reason in self.failures.values()]
-        lines += [
-            *_first(self.unwritten, "like these"),
-            *self.cautions(),
-            *scrutiny_lines(self.metrics),
-        ]
+        figures = self.figures
+        lines = verdict.threshold_lines(figures) if figures else []
+        lines += [f"Failed: {reason}" for reason in self.failures.values()]
+        lines += [*_first(self.unwritten, "like these"), *self.cautions()]
+        if figures:
+            lines += verdict.summary_lines(figures)
+            if figures.exclusions:
+                lines += [f"Left out: {counted(len(figures.exclusions), 'scan')}, see the report."]
         lines += [f"Report: {self.report}"] if self.report else []
-        rows = self._figures() if self.metrics else self._counts()
-        return Summary(rows, [*lines, f"Results: {self.out}"])
+        lines += [f"Results: {self.out}"]
+        if figures:
+            return Summary(_figure_rows(figures), lines, opening=verdict.doubts(figures))
+        header = ["target", "scans", "predicted positive", "threshold"]
+        return Summary([header, *verdict.decision_rows(self.scans)], lines)
 
-    def _figures(self) -> list[list[str]]:
-        rows = [["target", "level", "n", *_HEADLINE.values(), "F1"]]
-        for target, levels in self.metrics["targets"].items():
-            for level, figures in levels.items():
-                pooled = figures["pooled"]
-                values = [pooled.get(name, {}).get("value") for name in [*_HEADLINE, "f1"][1:]]
-                auroc = with_interval(Estimate(**pooled["auroc"]))
-                rest = ["" if value is None else f"{value:.2f}" for value in values]
-                rows.append([target, level, str(figures["count"]), auroc, *rest])
-        return rows
 
-    def _counts(self) -> list[list[str]]:
-        return [["target", "scans", "predicted positive"]] + [
-            [target, str(len(rows)), str(int(rows["predicted"].sum()))]
-            for target, rows in self.scans.groupby("target", sort=False)
-        ]
+def _figure_rows(metrics: Metrics) -> list[list[str]]:
+    rows = [["target", "level", "n", "AUROC (95% interval)", "sens.", "spec.", "F1"]]
+    for target, levels in metrics.targets.items():
+        for level, one in levels.items():
+            others = [one.pooled.get(n, Estimate()) for n in ("sensitivity", "specificity", "f1")]
+            cells = ["" if other.value is None else f"{other.value:.2f}" for other in others]
+            rows.append([target, level, str(one.count), with_interval(one.pooled["auroc"]), *cells])
+    return rows
 
 
 def _first(lines: Sequence[str], of_what: str) -> list[str]:
@@ -100,79 +107,44 @@ def tabulate(
     failures: Mapping[str, str],
     warnings: Mapping[str, str],
 ) -> Results:
-    """`details` joins the figures in `metrics.json`. Nothing is written yet."""
-    scans, slices = scan_table(predictions, failures, warnings), slice_table(predictions)
-    results = Results(folder, scans, slices, {}, failures, warnings)
+    """Gathers the results and writes nothing yet. `details` are further fields of `Metrics`."""
+    warnings = _with_readers_warnings(warnings, cohort.cases)
+    scans = tables.scan_table(predictions, failures, warnings)
+    slices = tables.slice_table(predictions)
     if not cohort.targets:
-        return results
-    return results.with_metrics(
-        {
-            "targets": _measure(labelled_rows(scans, slices), cohort.targets),
-            "scans": len(predictions),
-            "patients": len({case.patient for case in predictions}),
-            "fold_names": cohort.fold_names,
-            "exclusions": cohort.exclusions,
-            "remarks": remarks(cohort),
-            "warnings": warnings,
-            **details,
-        }
-    )
+        return Results(folder, scans, slices, None, failures, warnings)
+    content = {
+        "targets": _measure(scans, slices, cohort.targets),
+        "scans": len(predictions),
+        "patients": len({case.patient for case in predictions}),
+        "patients_identified": cohort.patients_identified,
+        "fold_names": cohort.fold_names,
+        "exclusions": cohort.exclusions,
+        "remarks": remarks(cohort),
+        "warnings": warnings,
+        **details,
+        "cautions": [*details.get("cautions", ()), *filter(None, [cohort.patient_caveat])],
+    }
+    return Results(folder, scans, slices, Metrics.from_dict(content), failures, warnings)
 
 
-def labelled_rows(scans: pd.DataFrame, slices: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """By level, the rows that have both a label and a probability, with patient and fold."""
-    levels = {"scan": scans}
-    if "probability" in slices:
-        owners = scans[["scan", "patient", "fold"]].drop_duplicates("scan")
-        levels["slice"] = slices.merge(owners, on="scan")
-    return {level: rows.dropna(subset=["label", "probability"]) for level, rows in levels.items()}
+def _with_readers_warnings(warnings: Mapping[str, str], cases: Sequence[Case]) -> dict[str, str]:
+    parts = {c.name: [warnings.get(c.name, ""), " ".join(c.summary.warnings)] for c in cases}
+    return {name: ". ".join(filter(None, both)) for name, both in parts.items() if any(both)}
 
 
-def _measure(levels: Mapping[str, pd.DataFrame], targets: Sequence[Target]) -> dict[str, Any]:
-    """By output and level. A target with several classes also gets figures for them together."""
-    figures: dict[str, Any] = {}
+def _measure(
+    scans: pd.DataFrame, slices: pd.DataFrame, targets: Sequence[Target]
+) -> dict[str, dict[str, Performance]]:
+    """Measures each output at each level, and the classes of a target together too."""
+    every, labelled = tables.rows_by_level(scans, slices), tables.labelled_rows(scans, slices)
+    figures: dict[str, dict[str, Performance]] = {}
     for target in targets:
-        groups = {target.column: target.outputs} | {name: (name,) for name in target.outputs}
+        groups = {target.name: target.outputs} | {name: (name,) for name in target.outputs}
         for name, outputs in groups.items():
-            for level, table in levels.items():
-                rows = table[table["target"].isin(outputs)]
-                if len(rows) and (len(outputs) == 1 or _one_class_each(rows, level, outputs)):
-                    folds = rows.groupby("fold")
-                    figures.setdefault(name, {})[level] = {
-                        "count": len(rows) // len(outputs),
-                        "pooled": _estimates(rows, len(outputs)),
-                        "folds": {int(k): _estimates(part, len(outputs)) for k, part in folds},
-                        "fold_counts": {int(k): len(part) // len(outputs) for k, part in folds},
-                        "confusion": _confusion(rows, len(outputs)),
-                    }
+            for level, rows in every.items():
+                if found := measure(labelled[level], outputs):
+                    saved, by_fold = thresholds(rows[rows["target"] == name])
+                    found = replace(found, threshold=saved, fold_thresholds=by_fold)
+                    figures.setdefault(name, {})[level] = found
     return figures
-
-
-def _one_class_each(rows: pd.DataFrame, level: str, outputs: Sequence[str]) -> bool:
-    labels = rows.groupby(["scan"] if level == "scan" else ["scan", "slice"])["label"]
-    return bool((labels.sum() == 1).all() and (labels.size() == len(outputs)).all())
-
-
-def _confusion(rows: pd.DataFrame, classes: int) -> list[list[int]]:
-    """[label][prediction]"""
-    if classes == 1:
-        pairs = rows[["label", "predicted"]].to_numpy(int).T
-    else:
-        by_class = [
-            part[["label", "probability"]] for _, part in rows.groupby("target", sort=False)
-        ]
-        pairs = np.argmax(by_class, axis=0).T
-    counts = np.zeros((max(classes, 2),) * 2, int)
-    np.add.at(counts, tuple(pairs), 1)
-    return [row.tolist() for row in counts]
-
-
-def _estimates(rows: pd.DataFrame, classes: int) -> dict[str, Estimate]:
-    if classes == 1:
-        return binary_metrics(*(rows[c] for c in ("label", "probability", "predicted", "patient")))
-    by_class = [part for _, part in rows.groupby("target", sort=False)]
-    labels, probabilities = (
-        list(zip(*(part[column] for part in by_class), strict=True))
-        for column in ("label", "probability")
-    )
-    return multiclass_metrics(labels, probabilities, by_class[0]["patient"])

@@ -1,4 +1,4 @@
-"""`scans.csv` and `slices.csv`."""
+"""These functions make the rows of `scans.csv` and `slices.csv`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +11,7 @@ from ctmil.model import Prediction
 from ctmil.runtime.files import write_text
 
 _SCAN_COLUMNS = ["scan", "patient", "fold", "target", "label", "probability", "predicted"]
+_SCAN_COLUMNS += ["threshold"]
 _SLICE_COLUMNS = ["scan", "slice", "target", "label", "score", "peak_row", "peak_column"]
 
 
@@ -26,6 +27,7 @@ def scan_table(
             "label": case.labels[output] if len(case.labels) else np.nan,
             "probability": finding.probability,
             "predicted": int(finding.predicted),
+            "threshold": finding.threshold,
             "warning": warnings.get(case.name),
         }
         for case, prediction in predictions.items()
@@ -33,7 +35,7 @@ def scan_table(
     ]
     rows += [{"scan": name, "error": reason} for name, reason in failures.items()]
     extra = ["warning"] * bool(warnings) + ["error"] * bool(failures)
-    return pd.DataFrame(rows, columns=_SCAN_COLUMNS + extra)
+    return pd.DataFrame(rows, columns=_SCAN_COLUMNS + extra).astype({"threshold": float})
 
 
 def slice_table(predictions: Mapping[Case, Prediction]) -> pd.DataFrame:
@@ -54,10 +56,25 @@ def slice_table(predictions: Mapping[Case, Prediction]) -> pd.DataFrame:
             if finding.slices_predicted is not None:
                 part["probability"] = finding.slice_scores
                 part["predicted"] = finding.slices_predicted.astype(int)
+                part["threshold"] = np.float64(finding.slice_threshold)
             if case.summary.sop_instance_uids:
                 part["sop_instance_uid"] = case.summary.sop_instance_uids
             parts.append(pd.DataFrame(part))
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_SLICE_COLUMNS)
+
+
+def rows_by_level(scans: pd.DataFrame, slices: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Returns the scans and, if they have probabilities, the slices with patient and fold."""
+    if "probability" not in slices:
+        return {"scan": scans}
+    owners = scans[["scan", "patient", "fold"]].drop_duplicates("scan")
+    return {"scan": scans, "slice": slices.merge(owners, on="scan")}
+
+
+def labelled_rows(scans: pd.DataFrame, slices: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Keeps those of `rows_by_level` that have both a label and a probability."""
+    levels = rows_by_level(scans, slices)
+    return {level: rows.dropna(subset=["label", "probability"]) for level, rows in levels.items()}
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
