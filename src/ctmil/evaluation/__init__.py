@@ -1,4 +1,4 @@
-"""Metrics, intervals and calibration: arrays in, numbers out."""
+"""Evaluation turns arrays into metrics, intervals and calibration."""
 
 from ctmil.evaluation.calibration import (
     choose_threshold,

@@ -83,7 +83,8 @@ def demographic_features(
     # A table may copy the header's 045Y, or hold bands such as 40-49.
     ages = [cell.rstrip("Yy") for cell in cells(_AGE_WORDS, [scan.age_years for scan in scans])]
     years = as_numbers(ages)
-    age = _cells(ages) if years is None else _numeric(years[:, None])
+    # Bands would drown a weak, steady trend with age, and so flatter the model beside it.
+    age = _cells(ages) if years is None else _numeric(years[:, None])[:, :2]
     sex = _levels([words.word(cell) for cell in cells(_SEX_WORDS, [scan.sex for scan in scans])])
     both = {"age and sex": np.hstack([age, sex])} if age.size and sex.size else {}
     return {"age": age, "sex": sex} | both

@@ -20,8 +20,8 @@ from ctmil.report.figures import draw_charts
 from ctmil.runtime.files import write_bytes, write_text
 from ctmil.wording import counted
 
-# A DICOM UID begins with 1 or 2, and is at least 20 characters long in practice.
-_UID = re.compile(r"[12]\.(?<!\d\d\.)(?=[\d.]{18})\d+(\.\d+)+")
+# A DICOM UID has three parts or more, and in practice at least 20 characters.
+_UID = re.compile(r"[0-9](?=[0-9.]{19})[0-9]*(\.[0-9]+){2,}")
 _UID_CHARACTERS_SHOWN = 6
 
 
