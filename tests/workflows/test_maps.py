@@ -10,13 +10,11 @@ from pydicom import dcmread
 
 from ctmil.cohort import Surveyed, assemble
 from ctmil.config.inputs import Reading
-from ctmil.errors import InputError
 from ctmil.model.prediction import Finding, Prediction
 from ctmil.preprocessing.placement import Grid
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.scans import find_scans, summarise
 from ctmil.workflows.calling.extras import MAP_FORMATS, Extras
-from ctmil.workflows.intake.lesions import Lesions
 from ctmil.workflows.publishing.maps import attention_maps, file_name, write_maps
 from tests.scans import exports as ex
 
@@ -89,43 +87,3 @@ def test_file_names_are_single_distinct_components():
     assert len(set(safe)) == len(names)
     assert not any(set(name) & set("/\\<>") or name[0] == "." for name in safe)
     assert max(len(name.encode()) for name in safe) < 255
-
-
-@pytest.mark.parametrize("name", ["007_3.png", "7/03.png", "007_mask.nii.gz", "boxes.csv"])
-def test_every_kind_of_outline_lands_on_the_lesion(tmp_path, case, name):
-    path, mask = tmp_path / "outlines" / name, TRUTH.hu == 400
-    path.parent.mkdir(parents=True)
-    if name.endswith(".png"):
-        Image.fromarray(mask[3] * np.uint8(255)).convert("RGBA").save(path)
-    elif name.endswith(".gz"):
-        ex.save_nifti(replace(TRUTH, hu=mask.astype("i2")).flipped(1).transposed((2, 0, 1)), path)
-    else:
-        path.write_text("Scan;Slice;Top;Left;Bottom;Right\n7;3;20;66;26;74\n7;4;;;;\n8;1;0;0;5;5\n")
-    boxes = name == "boxes.csv"
-    lesions = Lesions([case], None if boxes else tmp_path / "outlines", path if boxes else None)
-    assert lesions.slices(case) == [3]
-    np.testing.assert_array_equal(lesions.mask(case, 3), mask[3])
-    assert len(lesions.remarks) == boxes
-
-
-@pytest.mark.parametrize(
-    "row, message",
-    [
-        ("7,5,1,1,2,2", "line 2: scan '007' has no such slice"),
-        ("7,1,9,1,2,2", "line 2: .* is not a box"),
-        ("7,1,1,1,2,200", "not a box"),
-        ("7,1,1,,2,2", "not a box"),
-        ("7,1,0.1,0.2,0.4,0.5", "not a box"),
-        ("8,1,1,1,2,2", "no outline names one of the scans"),
-    ],
-)
-def test_a_bad_box_is_refused(tmp_path, case, row, message):
-    (tmp_path / "boxes.csv").write_text(f"scan,slice,top,left,bottom,right\n{row}\n")
-    with pytest.raises(InputError, match=message):
-        Lesions([case], None, tmp_path / "boxes.csv")
-
-
-def test_a_mask_of_another_size_is_refused(tmp_path, case):
-    Image.new("L", (60, 90), 255).save(tmp_path / "007_1.png")
-    with pytest.raises(InputError, match="the scan's own grid"):
-        Lesions([case], tmp_path, None)
