@@ -270,3 +270,18 @@ def test_a_scan_is_not_named_after_a_file_that_identifies_it(tmp_path, name):
         assert re.fullmatch("study-[0-9a-f]{8}", source.name)
         assert source.files[0].stem in source.aliases
     assert len(sources) == 2
+
+
+def test_numbered_folders_of_masks_are_skipped_and_numbered_classes_are_not(tmp_path):
+    for folder in ("label_0/1", "label_0/2", "case3"):
+        stack(tmp_path / folder)
+    ex.save_images((ex.body().hu > 0) * np.uint8(255), tmp_path / "case3_mask")
+    assert slices_by_name(tmp_path) == {"1": 3, "2": 3, "case3": 3}
+
+
+def test_a_zip_of_other_things_does_not_split_a_scan(tmp_path):
+    picture(tmp_path / "papers" / "referral.png")
+    for name in ("p1", "p2"):
+        ex.save_nifti(TRUTH, tmp_path / "scans" / name / "ct.nii")
+        ex.zip_folder(tmp_path / "papers", tmp_path / "scans" / name / "papers.zip")
+    assert slices_by_name(tmp_path / "scans") == {"p1": 3, "p2": 3}

@@ -90,12 +90,12 @@ def _with_lone_scans_opened(groups: list[Group]) -> list[Group]:
 
 
 def _is_mask_folder(folder: Path, groups: list[Group]) -> bool:
-    """`labelsTr` is one. `Site GT` is if its pixels say so, and `label_1` may be a class."""
-    if not names.is_mask_name(folder.name) or names.numbers_in(folder.name):
+    """`labelsTr` is one by its name. For `Site GT` or `label_1`, the pixels decide."""
+    if not names.is_mask_name(folder.name):
         return False
     if any(header.claims_ct for group in groups for header in group.headers):
         return False
-    if names.is_plain_mask_name(folder.name):
+    if names.is_plain_mask_name(folder.name) and not names.numbers_in(folder.name):
         return True
     pictures = [f for g in groups for f in g.files if names.kind_of(f) in ("volume", "image")]
     return bool(pictures) and not shows_anatomy(pictures)

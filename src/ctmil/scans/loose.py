@@ -71,10 +71,12 @@ def _one_file(kind: GroupKind, file: Path) -> Group:
 
 
 def _archive(file: Path) -> Group:
-    from ctmil.scans.formats.archive import identifiers_in
+    from ctmil.scans.formats.archive import holds_scan, identifiers_in
 
     try:
-        return replace(_one_file("archive", file), identifiers=identifiers_in(file))
+        identifiers = identifiers_in(file)
+        kind: GroupKind = "archive" if identifiers or holds_scan(file) else "nothing"
+        return replace(_one_file(kind, file), identifiers=identifiers)
     except InputError:
         return _one_file("archive", file)  # Reading the scan will say what is wrong.
 
@@ -144,7 +146,8 @@ def _study(folder: Path, files: list[Path], headers: tuple["Header", ...]) -> Gr
     from ctmil.scans.dicom.details import key_of
 
     name = first = names.stem(files[0])
-    if without_identifiers(first, headers[0].patient_names) != first:
+    # A scan in one file was most likely named by the user, and a slice by an export.
+    if without_identifiers(first, headers[0].patient_names if len(files) > 1 else ()) != first:
         name = f"study-{(key_of(headers[0].study or first) or '')[:8]}"
     path = files[0] if len(files) == 1 else folder
     return Group("dicom", path, tuple(files), (name,), headers, (first,))

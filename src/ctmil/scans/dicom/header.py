@@ -55,7 +55,9 @@ class Header:
     @property
     def patient_names(self) -> list[str]:
         """The words of the patient's name, which are read only to keep them out of notes."""
-        return re.findall(r"[^\W\d_]+", self.elements.text("PatientName"))
+        name = self.elements.text("PatientName")
+        is_pseudonym = any(map(str.isdigit, name))
+        return [name] if is_pseudonym else re.findall(r"[^\W_]+", name)
 
     @property
     def elements(self) -> Elements:

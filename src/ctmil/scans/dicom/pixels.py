@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import config, uid
 from pydicom.encaps import generate_frames, itemize_fragment
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 
 from ctmil.errors import InputError
 from ctmil.scans.dicom.codecs import PLUGINS, DamagedFrameError

@@ -9,6 +9,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 from ctmil.errors import InputError, MachineError
 from ctmil.scans import names
+from ctmil.scans.formats import format_of
 from ctmil.scans.limits import MAX_SLICES, MAX_VOXELS, refusing
 
 _MAX_FILES = 5 * MAX_SLICES
@@ -56,6 +57,16 @@ def identifiers_in(path: Path) -> tuple[str, ...]:
             "it and give the folder, or make one zip file for each scan."
         )
     return tuple(name for header in headers for name in header.identifiers)
+
+
+def holds_scan(path: Path) -> bool:
+    """Says whether the names inside show a volume, or several slices, that are not masks."""
+    with refusing(path, _DAMAGED), ZipFile(path) as archive:
+        files = [_place(member) for member in _members(path, archive.infolist())]
+    known = [format_of(file) for file in files if not names.is_mask_name(str(file))]
+    kinds = [each.kind for each in known if each]
+    has_pixels = "volume" in kinds or kinds.count("image") + kinds.count("dicom") > 1
+    return has_pixels and not names.is_plain_mask_name(names.stem(path))
 
 
 @contextmanager

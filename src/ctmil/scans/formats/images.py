@@ -183,5 +183,6 @@ def _in_units(
     if not all(np.isfinite(image).all() for image in images):
         raise InputError(f"{path}: holds values that are not numbers. Export it again.")
     samples = [units.sample_of(images[index]) for index in units.sampled_slices(len(images))]
-    units.check_units(path, samples, offset, notes, presumed=min(map(np.min, samples)) < 0)
+    signed = any(image.min() < 0 for image in images)
+    units.check_units(path, samples, offset, notes, presumed=signed)
     return np.stack([as_hounsfield(image, offset or 0) for image in images])
