@@ -53,6 +53,7 @@ def test_several_classes_are_one_hot_in_natural_order(tmp_path):
         ("cat|dog", {"positive": "dgo"}, "Did you mean 'dog'"),
         ("0.1|0.7|0.3", {}, "measurements"),
         ("31|45|62|70|18|55", {"positive": "45"}, "measurements"),
+        ("0|1|None|None|1", {}, "--unknown 'None'"),
         ("yes|no|yse|no", {}, "'yse' on line 4"),
         ("|".join(f"remark {n}" for n in range(60)), {}, "at most 50"),
     ],

@@ -1,13 +1,14 @@
 import contextlib
 import zipfile
+from datetime import datetime
 
 import numpy as np
 import openpyxl
 import pytest
 
-from ctmil.cohort import files, read_table
+from ctmil.cohort import files, match_names, read_table
 from ctmil.errors import InputError
-from tests.cohort.making import write
+from tests.cohort.making import scan, write
 
 ROWS = [["scan", "bleed"], ["007", "1"], ["Müller", "0"], ["49", ""]]
 CELLS = {"scan": ["007", "Müller", "49"], "bleed": ["1", "0", ""]}
@@ -150,3 +151,60 @@ def test_a_damaged_workbook_is_right_or_refused(tmp_path):
         (tmp_path / "t.xlsx").write_bytes(changed if attempt % 4 else whole[:at])
         with contextlib.suppress(InputError):
             assert read_table(tmp_path / "t.xlsx").cells == CELLS
+
+
+def merged(path, rows, *areas):
+    book = openpyxl.load_workbook(workbook(path, data=rows))
+    for area in areas:
+        book["data"].merge_cells(area)
+    book.save(path)
+    return read_table(path, expected=["patient", "scan"]).cells
+
+
+def test_a_merged_cell_counts_wherever_it_lies(tmp_path):
+    rows = [["Title"], ["patient", "scan", "a", "b"], ["p", 1, 1, 0], [None, 2], ["q", 3, 0], ["*"]]
+    assert merged(tmp_path / "t.xlsx", rows, "A1:D1", "A3:A4", "C3:C4", "C5:D5", "A6:D6") == {
+        "patient": ["p", "p", "q", "*"],
+        "scan": ["1", "2", "3", ""],
+        "a": ["1", "1", "0", ""],
+        "b": ["0", "", "0", ""],
+    }
+
+
+def test_a_header_of_two_rows(tmp_path):
+    rows = [["patient", "scan", "Findings"], [None, None, "a", "b"], ["p", 1, 1], ["q", 2, None, 1]]
+    cells = merged(tmp_path / "t.xlsx", rows, "A1:A2", "B1:B2", "C1:D1")
+    assert cells == {"patient": ["p", "q"], "scan": ["1", "2"], "a": ["1", ""], "b": ["", "1"]}
+
+
+@pytest.mark.parametrize("name", ["2020-03-10", "2020_03_10", "10.03.2020", "3-10-2020"])
+def test_a_name_that_a_workbook_made_a_date_of(tmp_path, name):
+    path = workbook(tmp_path / "t.xlsx", data=[["scan", "y"], [datetime(2020, 3, 10), 1]])
+    sources = [scan(name).source, scan("2020-03-11").source, scan("03.10.2020").source]
+    assert list(match_names(read_table(path)["scan"], sources).values()) == [[0]]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("cp1251", "здоров ушиб гематома"),
+        ("cp1250", "prawidłowy złamanie krwotok"),
+        ("cp1253", "φυσιολογικό αιμορραγία κάταγμα"),
+        ("cp1254", "sağlıklı kanama kırık"),
+        ("gbk", "正常 出血 骨折"),
+        ("cp949", "정상 출혈 골절"),
+    ],
+)
+def test_other_code_pages(tmp_path, encoding, classes):
+    cells = classes.split() * 4
+    text = "scan,y\n" + "".join(f"s{n},{cell}\n" for n, cell in enumerate(cells))
+    table = read_table(write(tmp_path, text, encoding=encoding))
+    assert table["y"] == cells and "--encoding" in table.notes[0]
+
+
+def test_a_named_code_page_is_obeyed(tmp_path):
+    path = write(tmp_path, "scan,y\na,Ödem\n", encoding="cp850")
+    assert read_table(path, encoding="cp850")["y"] == ["Ödem"]
+    for encoding, message in [("utf-8", "not text in utf-8"), ("latin99", "there is no")]:
+        with pytest.raises(InputError, match=message):
+            read_table(path, encoding=encoding)

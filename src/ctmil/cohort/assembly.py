@@ -16,6 +16,7 @@ from ctmil.cohort.patients import Patients, Stated, find_patients, grouped
 from ctmil.cohort.rows import rows_by_scan
 from ctmil.cohort.slices import settle_numbers
 from ctmil.cohort.tasks import apply_task
+from ctmil.config.inputs import SliceNumbers
 from ctmil.config.settings import Task
 from ctmil.errors import InputError
 from ctmil.scans import ScanSummary
@@ -120,13 +121,13 @@ def _merge(
             blank.append(name)
         else:
             used[name] = summary
-    numbers, doubt = labels.slice_numbers, None
+    numbers, doubt = labels.slice_numbers, False
     if labels.slices is not None and numbers is None:
-        cells = {name: slice_cells(used[name], labels, rows[name]).values() for name in used}
         try:
-            numbers = settle_numbers(cells, used, labels.path)
+            numbers = _settle(used, labels, rows, ledger)
         except InputError as error:
-            ledger.fatal(doubt := str(error), len(used))
+            ledger.fatal(str(error), len(used))
+            doubt = True
     merged = {name: merge_rows(name, used[name], labels, rows[name], numbers) for name in used}
     faults: dict[str, dict[str, str]] = defaultdict(dict)
     for name, scan in merged.items():
@@ -145,6 +146,21 @@ def _merge(
             "Left out, as a blank is unknown. If it stands for a class, say so with --blank VALUE."
         )
     return merged
+
+
+def _settle(
+    used: Mapping[str, ScanSummary], labels: Labels, rows: Rows, ledger: Ledger
+) -> SliceNumbers | None:
+    cells = {name: slice_cells(used[name], labels, rows[name]).values() for name in used}
+    numbers = settle_numbers(cells, used, labels.path)
+    named = {words.integer(cell) for own in cells.values() for cell in own} - {None}
+    from_zero = any(summary.slice_numbers[0] == 0 for summary in used.values())
+    if numbers is None and from_zero and named and 0 not in named:
+        ledger.note(
+            f"{labels.path}: the slice numbers are taken to count from 0 at the feet, though "
+            "slice 0 is never named. If the table counts from 1, subtract 1."
+        )
+    return numbers
 
 
 def _stated_patients(

@@ -183,18 +183,19 @@ class LabelColumn:
                 )
 
     def _refuse_strays(self) -> None:
-        """A few other words among yes and no are slips, not a third class."""
+        """A few other words among yes and no are slips, and so is any word among 0 and 1."""
         strays = [said for said in self._spellings if words.truth(said) is None]
         answers = {words.truth(said) for said in self._spellings}
-        rows = sum(self._counts[said] for said in strays)
+        few = sum(self._counts[said] for said in strays) <= max(1, self._counts.total() // 20)
         if (
             answers >= {True, False}
-            and rows <= max(1, self._counts.total() // 20)
-            and all(words.number(said) is None for said in strays)
+            and (few or set(_NO_YES) <= set(self._spellings))
+            and not any(said[0].isdigit() or words.number(said) for said in strays)
         ):
+            stray = self._spellings[strays[0]]
             raise self.refusal(
-                f"holds yes and no, but {self._spellings[strays[0]]!r} on line "
-                f"{self._line(strays[0])}. Correct it, or leave it blank if it is unknown."
+                f"holds yes and no, but {stray!r} on line {self._line(strays[0])}. Correct it, "
+                f"or pass --unknown {stray!r} if it stands for unknown."
             )
 
     def _one_class_cause(self) -> str:

@@ -76,11 +76,12 @@ def _shaped_as_patients(
 ) -> dict[str, Route]:
     """Patients have many folders with a few scans each. Classes and sites have the opposite."""
     members = defaultdict(list)
-    level = {route[depth] for route in routes.values()}
-    of_classes = 2 * len(level.intersection(classes)) > len(level)
+    level = Counter(route[depth] for route in routes.values())
+    of_classes = 2 * len(set(level).intersection(classes)) > len(level)
+    recurring = len(level) < len(routes)
     for scan, route in routes.items():
         name = route[depth]
-        under_visit = depth > 0 and _VISIT.fullmatch(route[depth - 1])
+        under_visit = recurring and depth > 0 and _VISIT.fullmatch(route[depth - 1])
         other = names_a_collection(name) or _VISIT.fullmatch(name)
         if (len(route) > depth + 1 or under_visit) and not other and not of_classes:
             members[route[: depth + 1]].append(scan)
@@ -94,7 +95,7 @@ def _shaped_as_patients(
     several = [scans for scans in members.values() if len(scans) > 1]
     mixed = sum(len({known[scan] for scan in scans if scan in known}) > 1 for scans in several)
     usual = median(sizes)
-    most = len(sizes) if _named_within(routes, members, depth) else len(sizes) ** 0.5
+    most = len(sizes) if _named_within(routes, members) else len(sizes) ** 0.5
     if usual > most or 2 * mixed > len(several):
         return {}
     codes = {
@@ -106,9 +107,7 @@ def _shaped_as_patients(
     return _keys(routes, codes | {s: words.identifier(routes[s][depth]) for s in alike}, depth)
 
 
-def _named_within(
-    routes: Mapping[str, Route], members: Mapping[Route, Sequence[str]], depth: int
-) -> bool:
+def _named_within(routes: Mapping[str, Route], members: Mapping[Route, Sequence[str]]) -> bool:
     """Whether most scans are named as a patient's are: after their folder, or by a visit."""
     inner = [(folder[-1], routes[scan][-1]) for folder, scans in members.items() for scan in scans]
     counts = Counter(name for _, name in inner if not name.isdigit())

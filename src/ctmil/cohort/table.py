@@ -104,6 +104,10 @@ def _find_header(head: Sequence[Record], keys: set[str]) -> _Header:
     usual = Counter(filled).most_common(1)[0][0]
     # A title has fewer cells than the rows below it, even where it holds a column's name.
     index = max(range(len(head)), key=lambda i: (filled[i] > 1, matches[i], filled[i] >= usual, -i))
+    # Under a row of group headings, merged cells repeat the other headings in a fuller row.
+    below = index + 1
+    if below < len(head) and matches[below] == matches[index] > 0 and filled[below] > filled[index]:
+        index = below
     width = len(head[index][1])
     alike = sum(len(cells) == width for _, cells in head[index:]) if width > 1 else 0
     return _Header(matches[index], alike, width, index)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 # Spreadsheets write true and false in the language of the computer that saved them.
 _YES = {"1", "yes", "y", "true", "t", "positive", "pos", "present", "+", "x", "✓", "✔"}
@@ -39,6 +40,7 @@ def number(cell: str) -> Decimal | None:
     return Decimal(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
 
 
+@lru_cache(maxsize=2**14)  # A table of slices repeats the same numbers for every scan.
 def integer(cell: str) -> int | None:
     """The whole number in a cell, also when written as 049 or 49.0."""
     value = number(cell)

@@ -67,7 +67,9 @@ def plan_study(
         slice_labels = {
             c.name: c.slice_labels for c in labelled.cases if c.slice_labels is not None
         }
-        remarks = [*remarks, *(p.message for p in labelled.problems if p not in cohort.problems)]
+        # The rest is about the scans, and was said when the main table was read.
+        messages = (problem.message for problem in labelled.problems)
+        remarks = [*remarks, *(said for said in messages if str(extras.slice_labels) in said)]
     tell(remarks)
     return Study({name: columns[name] for name in groups}, probes, lesions, slice_labels, remarks)
 
