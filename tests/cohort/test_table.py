@@ -37,6 +37,7 @@ def workbook(path, **sheets):
         joined(";", "\r\n"),
         joined("\t", "\r"),
         joined("|"),
+        joined().replace("ü", "u\u0308"),
         joined(" ,\xa0"),
         joined(end=",,\n\n,,,\n"),
         "sep=;\n" + joined(";"),

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -184,6 +185,7 @@ def _tidy(cell: str) -> str:
     cell = cell.strip()
     if not cell.isascii():
         cell = re.sub("[\u200b\u200e\u200f\u2060\ufeff]", "", cell).replace("\xa0", " ").strip()
+        cell = unicodedata.normalize("NFC", cell)
     # ="007" is how exports keep spreadsheets from dropping the zeros.
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 

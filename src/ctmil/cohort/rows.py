@@ -69,7 +69,8 @@ def _report_lost(
     skip: bool,
 ) -> None:
     missed = {name: known for name, rows in lost.items() if (known := labels.labelled(rows))}
-    tell = ledger.note if skip else partial(ledger.fatal, scans=len(missed))
+    spoilt = len(missed) + len(missed.get("", ())[1:])
+    tell = ledger.note if skip else partial(ledger.fatal, scans=spoilt)
     outcome = "Left out." if skip else "Or go on without them with --skip-unreadable."
     if nameless := missed.pop("", None):
         lines = on_lines(labels.lines[row] for row in nameless)
