@@ -262,13 +262,20 @@ def test_own_folders_copies_and_strays_are_skipped_and_listed(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["CT.{root}.{study}.{{}}.dcm", "Quillfeather_{study}_{{}}.dcm"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "CT.{root}.{study}.{{}}.dcm",
+        "2.25." + "73" * 18 + "{study}{{}}",
+        "Quillfeather_{study}_{{}}.dcm",
+    ],
+)
 def test_a_scan_is_not_named_after_a_file_that_identifies_it(tmp_path, name):
     for study in (1, 2):
         dicom(tmp_path, study, name=name.format(root=ex.ROOT_UID, study=study))
     for source in (sources := find_scans(tmp_path)):
         assert re.fullmatch("study-[0-9a-f]{8}", source.name)
-        assert source.files[0].stem in source.aliases
+        assert source.files[0].name.removesuffix(".dcm") in source.aliases
     assert len(sources) == 2
 
 

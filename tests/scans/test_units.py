@@ -65,6 +65,12 @@ def test_true_hounsfield_units_pass_without_a_word(tmp_path, hu):
     np.testing.assert_array_equal(read_scan(write("nii.gz", hu, tmp_path)).pixels, hu.clip(-1024))
 
 
+def test_a_small_object_in_unscaled_air_is_not_taken_for_a_crop(tmp_path):
+    stored = np.where(RADIUS > 24, -2000, np.where(RADIUS < 3, 1060, 24) + BODY.hu % 7)
+    with pytest.raises(InputError, match="--offset"):
+        read_scan(write("dicom", stored, tmp_path))
+
+
 def test_a_volume_clipped_to_a_window_is_read_with_a_warning(tmp_path):
     with pytest.warns(ScanWarning, match="clipped"):
         scan = read_scan(write("nii.gz", BODY.hu.clip(-100, 400), tmp_path))

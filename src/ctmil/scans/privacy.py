@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-_UID = re.compile(r"[0-9]+(\.[0-9]+){4,}")
+_UID = re.compile(r"[0-9]+(\.[0-9]+){4,}|2\.25\.[0-9]{20,}(\.[0-9]+)*")
+"""The second form is derived from a UUID, and has only three parts."""
 _SHORTEST_IDENTIFIER = 4
 """A shorter one, such as a patient numbered 12, cannot be told from any other word or number."""
 _TECHNICAL = """

@@ -24,11 +24,13 @@ _FIELD_RADIUS = 0.95
 
 _AIR = (-1150, NO_AIR_HU)
 _BETWEEN_AIR_AND_FAT = (-990, -200)
+_FAT = (NO_AIR_HU, -60)
 _TISSUE = (-200, 200)
 _UNSCALED_TISSUE = (880, 1130)
 """Where soft tissue lies when 1000 or 1024 has not been subtracted."""
 _BESIDE_UNSCALED_TISSUE = ((550, 800), (1250, 1500))
 _TWICE_SCALED_AIR = (-2150, -1900)
+_TRACE = 0.002
 
 
 class Scale(Enum):
@@ -62,16 +64,18 @@ def scale_of(values: Sample) -> Scale:
     air, tissue, unscaled = share(*_AIR), share(*_TISSUE), share(*_UNSCALED_TISSUE)
     # Dense bone reaches the same values as unscaled soft tissue, but forms no peak there.
     peaked = unscaled > max(0.03, *(3 * share(*band) for band in _BESIDE_UNSCALED_TISSUE))
-    if share(*_TWICE_SCALED_AIR) > 0.1 and air > 2 * tissue:
+    if air > 2 * tissue and share(*_TWICE_SCALED_AIR) > (0.1 if tissue > _TRACE else 0.01):
         return Scale.SHIFTED
     if air < 0.005:
-        return (
-            Scale.SHIFTED if peaked or tissue < 0.05 or share(700, np.inf) > 0.5 else Scale.NO_AIR
-        )
+        # A crop that holds bone holds fat too. With nothing below it, the "tissue" is air.
+        dense = share(700, np.inf)
+        air_at_zero = dense > 0.005 > share(*_FAT)
+        shifted = peaked or air_at_zero or tissue < 0.05 or dense > 0.5
+        return Scale.SHIFTED if shifted else Scale.NO_AIR
     # Real air has a blurred edge. Padding that reaches into the field of view has none.
     if peaked and unscaled > tissue / 2 and share(*_BETWEEN_AIR_AND_FAT) == 0:
         return Scale.SHIFTED
-    return Scale.HOUNSFIELD if tissue > 0.002 else Scale.NO_TISSUE
+    return Scale.HOUNSFIELD if tissue > _TRACE else Scale.NO_TISSUE
 
 
 def check_units(
