@@ -83,7 +83,7 @@ def find_patients(
 
     names = _names(groups, used, {} if stated.private else stated.patients)
     identified = {groups.root(scan) for scan in scans if scan in known or scan in folders}
-    evidence = defaultdict(list)
+    evidence: dict[str, list[str]] = defaultdict(list)
     for scan in used:
         evidence[names[scan]] += groups.evidence[scan]
     return Patients(

@@ -15,9 +15,9 @@ from ctmil.errors import InputError, nearest
 from ctmil.evaluation.probes import names_a_source
 from ctmil.evaluation.subgroups import worth_dividing
 from ctmil.model import Prediction
+from ctmil.outlines import OutlineReader, Outlines
 from ctmil.scans import ScanSource
 from ctmil.workflows.calling.extras import Extras
-from ctmil.workflows.intake.lesions import Lesions
 from ctmil.workflows.intake.survey import tell
 
 Columns = Mapping[str, Mapping[str, str]]
@@ -30,7 +30,7 @@ _DEFAULT_GROUPS = 12
 class Study:
     groups: Columns
     probes: Columns
-    lesions: Lesions
+    lesions: Outlines
     slice_labels: Mapping[str, np.ndarray | None]
     """By scan, those given for evaluation only."""
     remarks: list[str]
@@ -60,7 +60,8 @@ def plan_study(
     usual = [name for name in ordered if worth_dividing(name, list(columns[name].values()))]
     groups = _find(extras.groups, columns, "--group") or usual[:_DEFAULT_GROUPS]
 
-    lesions = Lesions(cases, extras.masks, extras.boxes)
+    reader = OutlineReader(cases, cohort.targets, settings.reading, settings.table.slice_numbers)
+    lesions = reader.lesions(extras.masks, extras.boxes)
     slice_labels, remarks = {}, lesions.remarks
     if extras.slice_labels is not None:
         labelled = _read_slice_labels(extras.slice_labels, cases, label_columns, settings)
