@@ -43,7 +43,9 @@ def prediction(case):
     prepared = RECIPE.prepare(case.source.read())
     heat = prepared.images.reshape(5, 8, 8, 8, 8).mean(axis=(2, 4), dtype=np.float32) / 255
     weights = heat.reshape(5, -1) / heat.sum()
-    finding = Finding(0.9, True, np.full(5, 0.9), None, weights, weights.sum(axis=1), heat)
+    finding = Finding(
+        0.9, True, 0.5, np.full(5, 0.9), None, None, weights, weights.sum(axis=1), heat
+    )
     return Prediction({"../a": finding}, prepared.placement, Grid(1 / 16, 1 / 8))
 
 

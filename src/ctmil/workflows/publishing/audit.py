@@ -12,7 +12,7 @@ from ctmil.evaluation.probes import demographic_features, probe_features
 from ctmil.evaluation.results import Audit, Baseline, BestProbe, Localisation, Shortcut, Subgroup
 from ctmil.evaluation.shortcuts import FALSE_ALARM_RATE, audit_label, score_alone
 from ctmil.evaluation.subgroups import divide
-from ctmil.workflows.intake.lesions import Lesions
+from ctmil.outlines import Outlines
 from ctmil.workflows.intake.study import Columns
 
 
@@ -75,23 +75,23 @@ def _subgroup(rows: pd.DataFrame) -> Subgroup:
     return Subgroup(len(rows), int(rows["label"].sum()), *shown)
 
 
-def score_peaks(slices: pd.DataFrame, cases: Sequence[Case], lesions: Lesions) -> pd.DataFrame:
+def score_peaks(slices: pd.DataFrame, cases: Sequence[Case], lesions: Outlines) -> pd.DataFrame:
     """Gives `hit`, `centre` and `area` for the rows of `slices.csv` that have an outline.
 
-    An outline counts for each target that neither its scan nor its slice is labelled free of.
+    An outline does not count for a target that its scan or its slice is labelled free of.
     """
     places, found = slices.groupby(["scan", "target"], sort=False).indices, {}
     labels = slices["label"].to_numpy()
     peaks = slices[["peak_row", "peak_column"]].to_numpy()
     outputs = slices["target"].unique()
     for case in cases:
-        for index in lesions.slices(case):
-            mask = lesions.mask(case, index)
-            centre, area = mask[mask.shape[0] // 2, mask.shape[1] // 2], mask.mean()
-            for output, label in zip(outputs, case.labels, strict=True):
+        for output, label in zip(outputs, case.labels, strict=True):
+            for index in lesions.slices(case, output):
                 row = places[case.name, output][index]
                 if label != 0 and labels[row] != 0 and not np.isnan(peaks[row, 0]):
-                    found[row] = (mask[tuple(peaks[row])], centre, area)
+                    mask = lesions.mask(case, index, output)
+                    centre = mask[mask.shape[0] // 2, mask.shape[1] // 2]
+                    found[row] = (mask[tuple(peaks[row])], centre, mask.mean())
     return pd.DataFrame(list(found.values()), list(found), ["hit", "centre", "area"], dtype=float)
 
 

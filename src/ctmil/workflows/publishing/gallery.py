@@ -11,11 +11,11 @@ from ctmil.cohort import Case
 from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
 from ctmil.model import Prediction
+from ctmil.outlines import Outlines
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.report.viewer import MOST_CASES, Layer, embed_case
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import say, track
-from ctmil.workflows.intake.lesions import Lesions
 from ctmil.workflows.publishing.maps import attention_maps, shown_window
 
 _MOST_TARGETS = 6
@@ -25,7 +25,7 @@ def gather_cases(
     predictions: Mapping[Case, Prediction],
     recipe: Recipe,
     reading: Reading,
-    lesions: Lesions,
+    lesions: Outlines,
     warnings: Mapping[str, str],
 ) -> list[dict[str, Any]]:
     chosen = [case for case in choose_cases(predictions) if case.source.files]

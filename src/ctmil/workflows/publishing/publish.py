@@ -11,10 +11,10 @@ from ctmil.cohort import Case, Cohort, describe
 from ctmil.config.settings import Settings
 from ctmil.evaluation.results import Metrics
 from ctmil.model import Description, Prediction
+from ctmil.outlines import Outlines
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.report.methods import external_methods, training_methods
 from ctmil.workflows.calling.extras import Extras
-from ctmil.workflows.intake.lesions import Lesions
 from ctmil.workflows.intake.study import Study
 from ctmil.workflows.intake.survey import remarks
 from ctmil.workflows.publishing.gallery import gather_cases
@@ -57,7 +57,7 @@ def publish(
         # Charts and statistics take a second to import, which a plain `predict` need not pay.
         from ctmil.report.page import Page, write_page
 
-        lesions = study.lesions if study else Lesions((), None, None)
+        lesions = study.lesions if study else Outlines()
         write_methods = training_methods if scored.trained else external_methods
         excluded = [f"{one.scan}: {one.reason}" for one in cohort.exclusions]
         page = Page(
