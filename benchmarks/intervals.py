@@ -100,7 +100,7 @@ if __name__ == "__main__":
         design = Design(*size, level, *rows, spread)
         for name, result in coverage(design, cohorts).items():
             results[name][design] = result
-    print("| figure | least coverage | median coverage | width: 8, 36, 150 positives | worst |")
+    print("| figure | least coverage | median coverage | width, 8 | 36 | 150 | worst design |")
     for name, by_design in results.items():
         worst = min(by_design, key=by_design.get)
         covered = [result[0] for result in by_design.values()]
