@@ -7,14 +7,15 @@ import timm
 import torch
 
 from benchmarks.common import head_samples, head_slices
+from benchmarks.fine_tuning import ONE_TASK
 from benchmarks.race import Work
 from ctmil.config.loading import load_settings
-from ctmil.model import Member, encode
+from ctmil.methods import method_named
 from ctmil.networks import Encoder
-from ctmil.networks.detector import make_head
 from ctmil.networks.encoder import cut_patches
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.device import Runtime
+from ctmil.runtime.memory import keep_freed_memory
 
 _SLICES = {"quick": 64, "auto": 64, "hlfsrnn": 32, "patch-mil": 16}
 _PEER_BATCH_SLICES = 16
@@ -25,15 +26,15 @@ def ours(preset: str, **changes: object) -> Work:
     settings = _settings(preset, changes)
     runtime, shown = Runtime.choose(settings.hardware), settings.preprocessing
     images = torch.from_numpy(head_slices(_SLICES[preset], shown.size, shown.crop))
-    encoder = Encoder(settings.trunk, 1, shown.size)
-    encoder.quantise()
-    head = make_head(encoder, 1, settings.network)
-    member = Member(encoder.to(runtime.device), head.to(runtime.device))
+    encoder = Encoder(settings.trunk, 1, shown.size).to(runtime.device)
+    method = method_named(settings.network.pooling)(settings.network.model_dump())
+    network = method.build(encoder, 1).to(runtime.device)
+    keep_freed_memory()
 
     def work() -> int:
-        maps = encode(encoder, images, runtime)
+        maps = encoder.encode_scan(images, runtime)
         if settings.trunk.patch_size:
-            member.examine(maps, [True], runtime)
+            network(maps, None, ONE_TASK, runtime)
         return len(maps.cpu())
 
     return work

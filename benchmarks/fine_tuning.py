@@ -1,8 +1,10 @@
 """Entrants that take one fine-tuning step of HLFSRNN-MIL, with its ResNet-50."""
 
+import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import timm
@@ -12,39 +14,45 @@ from benchmarks.race import Work
 from ctmil.cohort import Case
 from ctmil.config.inputs import Target
 from ctmil.config.loading import load_settings
-from ctmil.model import Member
-from ctmil.networks import Encoder, Head
-from ctmil.networks.folding import trainable
-from ctmil.preprocessing.placement import place
+from ctmil.methods.attention.method import AttentionMethod, AttentionObjective
+from ctmil.networks import Encoder
+from ctmil.networks.fusion import trainable
+from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.device import Runtime
+from ctmil.runtime.memory import keep_freed_memory
 from ctmil.scans import Scan, ScanSource, summarise
-from ctmil.training.lesson import Lesson
-from ctmil.training.loop import Plan, fit
-from ctmil.training.mil import adam
-from ctmil.training.objectives import BagObjective
-from ctmil.training.store import Stored
+from ctmil.tasks import Tasks, task_for
+from ctmil.training.loop import Schedule, fit
+from ctmil.training.member import Member
+from ctmil.training.objective import TrainingData
+from ctmil.training.sources import Images
+from ctmil.training.store import Store, keep_images
+from ctmil.training.trainer import adam
 
+ONE_TASK = Tasks([task_for(Target(column="label", classes=("0", "1")), slice(0, 1), False, None)])
 _for_good = ExitStack()
 
 
 def ours(folder: Path, slices: int) -> Work:
-    settings, images = load_settings("hlfsrnn"), _noise(slices)
+    os.environ["CTMIL_CACHE"] = str(folder)
+    keep_freed_memory()
+    settings, recipe = load_settings("hlfsrnn"), Recipe(eight_bit=True)
     runtime = Runtime.choose(settings.hardware)
-    scan = Scan(images[:, 0].numpy(), hounsfield=False)
-    source = ScanSource("scan", folder, ())
-    case = Case("scan", source, summarise(scan), "patient", 0, np.ones(1, np.float32))
-    stored = Stored.write(folder / f"scan-{slices}", images, place(scan, settings.preprocessing))
+    scan, files = Scan(_noise(slices)[:, 0].numpy(), False), ScanSource("scan", folder, ())
+    case = Case("scan", files, summarise(scan), "patient", 0, np.ones(1, np.float32))
+    keep_images(recipe, scan, case.summary)
     encoder = Encoder(settings.trunk).to(runtime.device)
-    member = Member(encoder, Head(encoder.features, 1, settings.network).to(runtime.device))
-    targets = [Target(column="label", classes=("0", "1"))]
-    lesson = Lesson(settings, runtime, targets, [False], encoder, {case: stored})
-    bags = lesson.bags([case])
+    network = AttentionMethod(settings.network.model_dump()).build(encoder, 1)
+    member = Member(encoder, network.to(runtime.device), ONE_TASK)
+    data = TrainingData(
+        [case], [], Images([case], Store(recipe, settings.reading, runtime), encoder)
+    )
     _for_good.enter_context(trainable(encoder))
-    objective = BagObjective(lesson, member, bags, lesson.bags([]), np.random.default_rng(0))
+    objective = AttentionObjective(member, data, settings.training, np.random.default_rng(0))
     optimiser = adam(member, settings.training)
 
     def work() -> int:
-        fit(objective, optimiser, [[bags.scans]], Plan(1, cosine=False), lambda _: None)
+        fit(objective, optimiser, [[objective.bags.scans]], Schedule(1, False), lambda _: None)
         return slices
 
     return work
@@ -59,7 +67,8 @@ class PlainModel:
         self.trunk = timm.create_model(
             settings.trunk.name, pretrained, in_chans=1, features_only=True
         )
-        self.head = Head(self.trunk.eval().feature_info.channels()[-1], 1, settings.network)
+        maps = SimpleNamespace(features=self.trunk.eval().feature_info.channels()[-1])
+        self.head = AttentionMethod(settings.network.model_dump()).build(maps, 1).head
         both = torch.nn.ModuleList([self.trunk, self.head]).to(device)
         self.optimiser = torch.optim.Adam(both.parameters(), settings.training.learning_rate)
 

@@ -12,15 +12,17 @@ from torchvision.transforms import v2
 from benchmarks.common import head_slices
 from benchmarks.race import Work
 from ctmil.config.loading import load_settings
-from ctmil.networks import PCRL, Encoder
-from ctmil.networks.folding import trainable
-from ctmil.networks.pcrl import mix
-from ctmil.preprocessing.augment import Symmetry
+from ctmil.methods.pcrl.augment import Symmetry
+from ctmil.methods.pcrl.corpus import Corpus
+from ctmil.methods.pcrl.fitting import optimiser_for
+from ctmil.methods.pcrl.network import PCRL, mix
+from ctmil.methods.pcrl.objective import PCRLObjective, contrast, draw_share
+from ctmil.networks import Encoder
+from ctmil.networks.fusion import trainable
 from ctmil.preprocessing.placement import Placement, Span
 from ctmil.runtime.device import Runtime
-from ctmil.training.loop import Plan, fit
-from ctmil.training.losses import contrast
-from ctmil.training.pretraining import Corpus, PCRLObjective, draw_share, optimiser_for
+from ctmil.runtime.memory import keep_freed_memory
+from ctmil.training.loop import Schedule, fit
 from ctmil.training.store import Stored
 
 SETTINGS = load_settings("patch-mil", changes={"trunk.weights": "random"})
@@ -32,6 +34,7 @@ _for_good = ExitStack()
 
 
 def ours(folder: Path) -> Work:
+    keep_freed_memory()
     options, runtime = SETTINGS.pretraining, Runtime.choose(SETTINGS.hardware)
     network = PCRL(Encoder(SETTINGS.trunk, 1, 512)).to(runtime.device)
     corpus, rng = _corpus(folder), np.random.default_rng(0)
@@ -40,7 +43,7 @@ def ours(folder: Path) -> Work:
 
     def work() -> int:
         batches = [corpus.draw(options.batch_patches, rng) for _ in range(2)]
-        fit(objective, optimiser, [batches], Plan(2, cosine=False), lambda _: None)
+        fit(objective, optimiser, [batches], Schedule(2, cosine=False), lambda _: None)
         return 2 * options.batch_patches
 
     return work
@@ -58,9 +61,10 @@ class PlainPCRL:
         self.network, self.device = PCRL(Encoder(SETTINGS.trunk, 1, 512)), device
         for side in (self.network.ordinary, self.network.momentum):
             side.encoder = timm.create_model("vgg11", features_only=True, out_indices=range(1, 6))
-        for layer in self.network.decoder.modules():
+        for name, layer in list(self.network.decoder.blocks.named_modules()):
             if isinstance(layer, torch.nn.Conv2d):
-                layer.__class__ = torch.nn.Conv2d
+                stock = torch.nn.Conv2d(layer.in_channels, layer.out_channels, 3, 1, 1, bias=False)
+                self.network.decoder.blocks.set_submodule(name, stock)
         self.network.momentum.requires_grad_(False)
         self.network.to(device, memory_format=torch.contiguous_format)
         options = SETTINGS.pretraining
@@ -73,7 +77,7 @@ class PlainPCRL:
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
-        self.network.follow(SETTINGS.pretraining.encoder_momentum)
+        self.network.update_momentum(SETTINGS.pretraining.encoder_momentum)
         self.network.queue.push(functional.normalize(keys.float()))
         loss.item()
         return len(keys)

@@ -3,7 +3,6 @@
 So none inherits another's allocator settings or threads, and each has its own peak memory.
 """
 
-import math
 import resource
 import statistics
 import sys
@@ -87,9 +86,6 @@ def _least_seconds() -> float:
     from ctmil.config.settings import Hardware
     from ctmil.runtime.device import Runtime
 
-    def int8_operations(*shapes, out_shape):
-        return 2 * math.prod(out_shape) * math.prod(shapes[3][1:])
-
     def operations_a_second(multiply, dtype) -> float:
         square, seconds = torch.ones(2048, 2048, dtype=dtype), []
         for _ in range(8):
@@ -98,17 +94,11 @@ def _least_seconds() -> float:
             seconds.append(time.perf_counter() - started)
         return 2 * 2048**3 / min(seconds)
 
-    int8 = (torch.ops.onednn.qconv_pointwise, torch.ops.onednn.qconv2d_pointwise)
-    with FlopCounterMode(
-        display=False, custom_mapping=dict.fromkeys(int8, int8_operations)
-    ) as mode:
+    with FlopCounterMode(display=False) as mode:
         units = _work[0]()
-    whole = sum(mode.get_flop_counts()["Global"].get(kernel, 0) for kernel in int8)
-    floating = mode.get_total_flops() - whole
     dtype = Runtime.choose(Hardware()).dtype
     linear = torch.mm if dtype == torch.bfloat16 else _onednn_product
-    seconds = floating / operations_a_second(linear, dtype)
-    return (seconds + (whole and whole / operations_a_second(torch._int_mm, torch.int8))) / units
+    return mode.get_total_flops() / operations_a_second(linear, dtype) / units
 
 
 def _onednn_product(left, right):

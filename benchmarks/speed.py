@@ -65,9 +65,7 @@ def patch_mil(folder: Path, precision: str) -> list[Race]:
 def encoding(folder: Path, precision: str) -> list[Race]:
     entrants = {f"OpenVINO, {precision}": entrant("encoding.openvino", "quick", precision)}
     for preset in ("quick", "auto"):
-        for int8 in (False, True):
-            name = f"ctmil, {preset}, trunk.int8={str(int8).lower()}"
-            entrants[name] = entrant("encoding.ours", preset, **{"trunk.int8": int8})
+        entrants[f"ctmil, {preset}"] = entrant("encoding.ours", preset)
     return [Race("ResNet-18 as quick and auto run it", "slices", entrants, count_operations=True)]
 
 

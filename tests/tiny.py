@@ -2,10 +2,13 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 from PIL import Image
+
+from ctmil.methods import method_named
 
 DATA = Path(os.environ.get("CTMIL_DATA", Path(__file__).parents[2] / "shared" / "data"))
 TINY = {
@@ -38,3 +41,8 @@ def write_squares(folder, kinds, slices=4, seed=0):
 def write_table(path, **columns):
     pd.DataFrame(columns).to_csv(path, index=False)
     return path
+
+
+def attention_head(features, outputs=1, pooling="attention", **settings):
+    network = method_named(pooling)(settings).build(SimpleNamespace(features=features), outputs)
+    return network.head

@@ -2,16 +2,20 @@
 
 Each was trained on phantoms with a tiny trunk that started from random weights. `quick` has slice
 labels, `patch-mil` scan labels for a finding and for three classes, and `hlfsrnn` and
-`auto` scan labels.
+`auto` scan labels. The int8 model is `patch-mil` with a setting that only release 0.2 had.
 """
 
 import json
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ctmil
+from ctmil.config.loading import load_settings
 
 HERE = Path(__file__).parent
 
@@ -36,7 +40,7 @@ def predict(folder):
     }
 
 
-@pytest.mark.parametrize("model", ["1-quick", "1-patch-mil", "1-hlfsrnn", "2-auto"])
+@pytest.mark.parametrize("model", ["1-quick", "1-patch-mil", "1-hlfsrnn", "2-auto", "2-int8"])
 def test_it_predicts_as_it_did(model):
     folder = HERE / f"format-{model}"
     actual, expected = predict(folder), json.loads((folder / "predictions.json").read_text())
@@ -46,3 +50,37 @@ def test_it_predicts_as_it_did(model):
             # A map is stretched to its own range, and its rounding errors with it.
             allowed = 1e-3 if name == "map" else 5e-6
             np.testing.assert_allclose(actual[target][name], value, rtol=0, atol=allowed)
+
+
+@pytest.mark.parametrize("folder", sorted(HERE.glob("format-*")), ids=lambda path: path.name)
+def test_it_can_be_saved_again(folder, tmp_path):
+    ctmil.load(folder).save(tmp_path)
+    assert predict(tmp_path) == predict(folder)
+
+
+def test_the_weights_of_another_run_are_refused(tmp_path):
+    model = ctmil.load(HERE / "format-1-quick")
+    model.save(tmp_path / "one")
+    next(model.members[0][0].network.parameters()).data += 1
+    model.save(tmp_path / "other")
+    shutil.copy(tmp_path / "other" / "weights.safetensors", tmp_path / "one")
+    with pytest.raises(ctmil.InputError, match="from another run"):
+        ctmil.load(tmp_path / "one")
+
+
+def test_the_settings_of_earlier_runs_open():
+    assert load_settings(config=HERE / "format-2-auto" / "config.toml").network.spotter
+    with pytest.warns(UserWarning, match="no longer has trunk.int8"):
+        assert load_settings(config=HERE / "format-2-int8" / "config.toml").trunk.name == "lenet"
+    with pytest.raises(ctmil.InputError, match="Leave that setting out"):
+        load_settings(changes=["trunk.int8=true"])
+
+
+def test_loading_and_predicting_leave_the_hosts_allocator_alone():
+    program = (
+        "import sys, numpy, ctmil; from ctmil.runtime.memory import keep_freed_memory; "
+        "ctmil.load(sys.argv[1]).predict(ctmil.Scan(numpy.zeros((2, 64, 64), 'int16'), True)); "
+        "print(keep_freed_memory.cache_info().misses)"
+    )
+    command = [sys.executable, "-c", program, HERE / "format-1-quick"]
+    assert subprocess.check_output(command, text=True).strip() == "0"

@@ -8,11 +8,12 @@ from safetensors.torch import save_file
 from torch import nn
 
 from ctmil import InputError
-from ctmil.config.settings import Network, Trunk
-from ctmil.networks import Encoder, Head
+from ctmil.config.settings import Trunk
+from ctmil.networks import Encoder
 from ctmil.networks.chunks import in_chunks
-from ctmil.networks.folding import trainable
-from ctmil.networks.shortcuts import take_shortcuts
+from ctmil.networks.cpu_kernels import use_cpu_kernels
+from ctmil.networks.fusion import trainable
+from tests.tiny import attention_head
 
 
 def noise(slices, size=64):
@@ -48,7 +49,15 @@ def seed():
 
 
 @pytest.mark.parametrize(
-    "name", ["resnet50", "mobilenetv3_large_100", "densenet121", "resnetv2_50", "convnext_atto"]
+    "name",
+    [
+        "resnet50",
+        "mobilenetv3_large_100",
+        "densenet121",
+        "resnetv2_50",
+        "convnext_atto",
+        "repvgg_a0",
+    ],
 )
 def test_folding_changes_nothing(name, tmp_path):
     stock, images = with_used_norms(timm.create_model(name)), noise(2)
@@ -88,7 +97,7 @@ def test_torchvision_trunks_match_torchvision(tmp_path):
 )
 def test_other_trunks_can_be_fine_tuned_under_hilo(name, size, shape):
     encoder = Encoder(Trunk(name=name, weights="random"), 1, size)
-    head = Head(encoder.features, 1, Network(width=32, hilo=True, lstm=True))
+    head = attention_head(encoder.features, 1, width=32, hilo=True, lstm=True)
     with trainable(encoder):
         maps = encoder(noise(2, size))
         head(maps).bag_logits.sum().backward()
@@ -98,15 +107,15 @@ def test_other_trunks_can_be_fine_tuned_under_hilo(name, size, shape):
 
 def test_the_gradient_is_that_of_the_unfolded_network_in_any_chunks(tmp_path):
     stock, images = with_used_norms(timm.create_model("resnet18")), noise(7)
-    head = Head(512, 1, Network(width=32, hilo=True, lstm=True, window_slices=3))
+    head = attention_head(512, 1, width=32, hilo=True, lstm=True, window_slices=3)
     head(stock.forward_features(as_rgb(images)).permute(0, 2, 3, 1)).bag_logits.sum().backward()
     expected = [stock.layer2[0].conv1.weight.grad, head.projection.weight.grad.clone()]
     encoder = loaded(stock, "resnet18", tmp_path)
     for chunk_slices in (7, 3, 1):
         head.zero_grad()
         with trainable(encoder):
-            described = in_chunks(lambda x: head.describe(encoder(x)), images, chunk_slices)
-            head.score(described).bag_logits.sum().backward()
+            described = in_chunks(lambda x: head.forward_features(encoder(x)), images, chunk_slices)
+            head.forward_bags(described).bag_logits.sum().backward()
             inner = encoder.trunk.layer2[0].conv1.parametrizations.weight.original
             assert_near(inner.grad, expected[0])
             assert_near(head.projection.weight.grad, expected[1])
@@ -154,13 +163,14 @@ def test_identical_patches_are_encoded_once_with_the_same_result_and_gradient(na
 
 
 @pytest.mark.parametrize("side", [1, 2, 7, 8])
-def test_shortcuts_equal_the_stock_layers(side):
-    layers = [nn.MaxPool2d(3, 2, 1), nn.Conv2d(4, 5, 3, 2, 1), nn.MaxPool2d(min(side, 2))]
+def test_cpu_kernels_equal_the_stock_layers(side):
+    layers = [nn.MaxPool2d(3, 2, 1), nn.Conv2d(4, 5, 3, 1, 1), nn.MaxPool2d(min(side, 2))]
     maps = torch.randn(2, 4, side, side + (side > 1))
     for layer in layers:
         expected = layer(maps)
-        take_shortcuts(layer)
-        torch.testing.assert_close(layer(maps), expected)
+        use_cpu_kernels(network := nn.Sequential(layer))
+        assert (network[0] is layer) == (layer.kernel_size == 1)
+        torch.testing.assert_close(network(maps), expected)
 
 
 @pytest.mark.parametrize(("name", "offset"), [("resnet18", 0), ("vgg11", 16)])

@@ -8,9 +8,9 @@ import pytest
 import torch
 from scipy.special import expit, softmax
 
-from ctmil.config.settings import Network
-from ctmil.networks import GatedAttention, Head, HiLo, MaxPooling, MeanPooling, WindowLSTM
+from ctmil.networks import GatedAttention, HiLo, MaxPooling, MeanPooling, WindowLSTM
 from ctmil.networks.lstm import spread_windows
+from tests.tiny import attention_head
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +43,7 @@ def test_gated_attention():
 )
 @pytest.mark.parametrize("width", [4, 15])
 def test_features_are_standardised_in_any_precision(features, half, offset, tolerance, width):
-    head = Head(24, 2, Network(standardise=True, attention_width=width))
+    head = attention_head(24, 2, standardise=True, attention_width=width)
     maps = (torch.randn(9, 2, 2, 24) * torch.linspace(1, 3, 24) + offset).to(features)
     deviation, mean = torch.std_mean(maps.flatten(0, 2).float(), dim=0)
     head.standardise_by(mean, deviation)
@@ -51,7 +51,7 @@ def test_features_are_standardised_in_any_precision(features, half, offset, tole
     scaled = (maps.double().flatten(1, 2).numpy() - mean.numpy()) * w["scale"]
     logits = scaled @ w["pooling.classifier.weight"].T + w["pooling.classifier.bias"]
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, half):
-        np.testing.assert_allclose(head.describe(maps)[:, :, 1], logits, atol=tolerance)
+        np.testing.assert_allclose(head.forward_features(maps)[:, :, 1], logits, atol=tolerance)
 
 
 def test_mean_and_max():
@@ -130,11 +130,11 @@ def test_a_slice_gets_the_mean_of_its_windows():
     assert spread_windows(torch.tensor([3.0, 6, 12]), 5).tolist() == [3, 4.5, 7, 9, 12]
 
 
-@pytest.mark.parametrize("pooling", ["attention", "mean", "max"])
+@pytest.mark.parametrize("pooling", ["attention", "mean", "max", "transformer"])
 @pytest.mark.parametrize("hilo", [False, True])
 @pytest.mark.parametrize("lstm", [False, True])
 def test_bags_of_any_size_batch_together(pooling, hilo, lstm):
-    head = Head(8, 2, Network(pooling=pooling, hilo=hilo, lstm=lstm, heads=4))
+    head = attention_head(8, 2, pooling=pooling, hilo=hilo, lstm=lstm, heads=4)
     bags = [torch.randn(length, 3, 3, 8) for length in (7, 1, 3)]
     together, alone = head(torch.cat(bags), [7, 1, 3]), [head(bag) for bag in bags]
     torch.testing.assert_close(together.bag_logits, torch.cat([s.bag_logits for s in alone]))

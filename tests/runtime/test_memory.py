@@ -10,7 +10,7 @@ import resource, sys, torch
 from pathlib import Path
 from ctmil.preprocessing.placement import Placement, Span
 from ctmil.runtime.memory import keep_freed_memory
-from ctmil.runtime.workers import side_by_side
+from ctmil.runtime.executor import side_by_side
 from ctmil.training.store import Stored
 
 keep_freed_memory()

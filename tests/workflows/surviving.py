@@ -12,8 +12,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import ctmil
+from ctmil.methods.pcrl import fitting
 from ctmil.networks import Encoder
-from ctmil.training import checkpoint, pretraining
+from ctmil.training import checkpoint
 from ctmil.workflows import pretrain
 from tests.tiny import TINY, write_squares, write_table
 
@@ -34,6 +35,7 @@ TRAININGS = {
     "frozen": ("auto", SMALL | {"network.spotter": False}),
     "spotter": ("auto", SMALL | {"training.spotter_steps": 4}),
     "detector": ("auto", TUNED | {"trunk.frozen": False, "training.epochs": 1}),
+    "transformer": ("quick", SMALL | {"network.pooling": "transformer"}),
     "lstm": ("hlfsrnn", TUNED),
     "pcrl-in-fold": ("patch-mil", TUNED | PCRL | {"trunk.frozen": True, "validation.members": 1}),
 }
@@ -88,7 +90,7 @@ def checkpoint_every_step(patch):
 def shorten_pretraining(patch):
     """Few patches in the probes, and epochs of two steps, so that a stop can fall within one."""
     patch.setattr(pretrain, "_PROBE_PATCHES", 8)
-    patch.setattr(pretraining, "_POINTS_ON_CURVE", 2)
+    patch.setattr(fitting, "_POINTS_ON_CURVE", 2)
 
 
 def limit_memory(patch, forward, backward):
@@ -99,9 +101,9 @@ def limit_memory(patch, forward, backward):
         if slices > limit:
             raise torch.OutOfMemoryError
 
-    def limited(self, images, *rest):
+    def limited(self, images):
         check(len(images), forward)
-        maps = stock(self, images, *rest)
+        maps = stock(self, images)
         if maps.requires_grad:
             maps.register_hook(lambda gradient: check(len(gradient), backward))
         return maps

@@ -9,6 +9,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import ctmil
+from ctmil.config.loading import load_settings
 from tests.pages import follow
 from tests.tiny import TINY, write_squares, write_table
 
@@ -186,3 +187,17 @@ def test_the_manuals_example_runs_and_scans_add_the_viewer(phantoms, tmp_path, m
         page = (tmp_path / name / "report.html").read_text()
         assert ('id="viewer-data"' in page) == ("pixels outside the body" in page) == expected
     assert len(pd.read_csv("predictions/scans.csv")) == 18
+
+
+def test_a_setting_that_equals_the_presets_is_obeyed(labels, tmp_path):
+    arrays, options = planted(KINDS), {"seeds": 1, "set": FAST | {"training.epochs": 1}}
+    sweep = "training.learning_rate=0.003,0.01"
+    ctmil.compare(arrays, labels, out=tmp_path / "rates", sweep=sweep, **options)
+    configs = sorted(tmp_path.glob("rates/runs/*/*/config.toml"))
+    assert [load_settings(config=c).training.learning_rate for c in configs] == [0.003, 0.01]
+    with pytest.raises(ctmil.InputError, match="The detector needs"):
+        ctmil.train(arrays, labels, out=tmp_path / "run", set={"network.pooling": "detector"})
+    compared = ctmil.compare(
+        arrays, labels, out=tmp_path / "p", preset=["auto", "quick"], **options
+    )
+    assert compared.table["recipe"].tolist() == ["auto", "quick"]

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +18,7 @@ import ctmil
 from ctmil.cli.commands import app
 from ctmil.model.graph import build_graph
 from ctmil.scans.phantoms import make_phantom, plant_lesion, write_dicom_series
+from ctmil.training.member import Bag
 from ctmil.workflows import export
 from tests.pages import blocks
 from tests.tiny import TINY, write_squares, write_table
@@ -42,7 +42,9 @@ def assert_same(run, path, pixels, hounsfield):
     model, session = ctmil.load(run, set=FLOAT32), onnxruntime.InferenceSession(path)
     about = json.loads(session.get_modelmeta().custom_metadata_map["ctmil"])
     names = [output.name for output in session.get_outputs()]
-    assert ("heat" in names) == (model.description.preset != "hlfsrnn")
+    assert ("heat" in names) == (
+        model.config.preset != "hlfsrnn" and model.config.method != "transformer"
+    )
     for count in (1, 2, 3, 4, 5, 6, 11):
         scan = ctmil.Scan(pixels[:count], hounsfield=hounsfield)
         values = session.run(None, {"images": model.recipe().prepare(scan).images})
@@ -73,6 +75,7 @@ def test_each_preset_matches_predict_for_any_number_of_slices(name, exported):
     ("preset", "changes"),
     [
         ("auto", {"training.planted_per_scan": 1}),
+        ("quick", {"network.pooling": "transformer", "validation.members": 1}),
         ("hlfsrnn", {"network.width": 32, "network.lstm_width": 8, "validation.members": 1}),
     ],
 )
@@ -88,7 +91,7 @@ def test_slice_labels_of_three_classes_beside_scan_labels_on_an_odd_map(preset, 
     changes = TINY | changes | {"preprocessing.size": 72, "validation.folds": 2}
     options = {"label": ["kind", "ill"], "preset": preset, "set": changes | {"trunk.frozen": True}}
     run = ctmil.train(tmp_path / "scans", table, out=tmp_path / "run", **options).out
-    assert ctmil.load(run).description.slice_labelled == (True, True, True, False)
+    assert ctmil.load(run).config.slice_labelled == (True, True, True, False)
     pixels = np.concatenate([ctmil.read_scan(tmp_path / "scans" / n).pixels for n in names[1:5]])
     assert_same(run, ctmil.export(run, out=tmp_path / "m.onnx").out, pixels, hounsfield=False)
 
@@ -99,7 +102,8 @@ def test_grey_values_at_the_very_edge_of_white_fall_on_the_same_side(exported):
     tiles = np.column_stack([three, round(4 * 255 * 0.95) - three.sum(axis=1)])
     images = np.tile(tiles.reshape(32, 1, 2, 2), (1, 3, 32, 32)).astype(np.uint8)
     model = ctmil.load(run, set=FLOAT32)
-    expected = model.predict_prepared(replace(model.recipe().prepare(PHANTOM), images=images))
+    placement = model.recipe().prepare(PHANTOM).placement
+    expected = model.predict_bag(Bag.of(torch.from_numpy(images), placement, model.runtime))
     (given,) = onnxruntime.InferenceSession(exported(run)).run(["slice_scores"], {"images": images})
     assert given[:, 0] == pytest.approx(expected.slice_scores["lesion"], abs=1e-5)
 
@@ -108,7 +112,7 @@ def test_slices_that_are_surely_clean_keep_their_scores():
     model = ctmil.load(SAVED / "format-2-auto", set=FLOAT32)
     for fold in model.members:
         for member in fold:
-            member.head.priors.data -= 3
+            member.network.priors.data -= 3
     session = onnxruntime.InferenceSession(build_graph(model).SerializeToString())
     (given,) = session.run(["slice_scores"], {"images": model.recipe().prepare(PHANTOM).images})
     assert given[:, 0] == pytest.approx(model.predict(PHANTOM).slice_scores["lesion"], abs=1e-5)

@@ -8,7 +8,8 @@ import pytest
 from sklearn import metrics as reference
 
 import ctmil
-from ctmil.workflows.fitting import members
+from ctmil.methods.dense.method import DenseMethod
+from ctmil.runtime.cache import cache_root
 from tests.tiny import TINY, write_squares, write_table
 
 PAPERS = {"validation.members": 1, "network.width": 16, "training.learning_rate": 1e-3}
@@ -33,6 +34,7 @@ def with_folds(path, out, flip=None):
         ("auto", "slice_labels", {"trunk.frozen": False, "validation.members": 1}),
         ("quick", "scan_labels", {}),
         ("quick", "slice_labels", {}),
+        ("quick", "slice_labels", {"network.pooling": "transformer"}),
         ("hlfsrnn", "scan_labels", PAPERS),
         ("hlfsrnn", "slice_labels", PAPERS),
         ("patch-mil", "scan_labels", PAPERS),
@@ -61,7 +63,7 @@ def test_a_folds_labels_do_not_reach_its_predictions(preset, labels, changes, ph
     )
     held = one.scans["fold"] == 1
     assert not one.scans["label"].equals(other.scans["label"])
-    columns = ["probability", "predicted"]
+    columns = ["probability", "predicted", "threshold"]
     assert one.scans.loc[held, columns].equals(other.scans.loc[held, columns])
     assert not one.scans.loc[~held, columns].equals(other.scans.loc[~held, columns])
     rows = one.slices["scan"].isin(one.scans.loc[held, "scan"])
@@ -80,13 +82,13 @@ def test_no_patient_is_on_two_sides_of_any_split(tmp_path, monkeypatch):
         y=[0, 0, 1, 1] * 6 + [0],
     )
     owner, splits = dict(zip(names, patients, strict=True), copy="p0"), []
-    train_member = members.train_member
+    fit = DenseMethod.fit
 
-    def spy(lesson, training, validation, *rest):
-        splits.append([{owner[case.name] for case in part} for part in (training, validation)])
-        return train_member(lesson, training, validation, *rest)
+    def spy(method, member, data, trainer):
+        splits.append([{owner[c.name] for c in part} for part in (data.training, data.validation)])
+        return fit(method, member, data, trainer)
 
-    monkeypatch.setattr(members, "train_member", spy)
+    monkeypatch.setattr(DenseMethod, "fit", spy)
     # With one thread the members start in order, which tells the spy whose fold each is.
     monkeypatch.setattr("torch.get_num_threads", lambda: 1)
     scans = ctmil.train(tmp_path / "scans", labels, out=tmp_path / "run", set=TINY).scans
@@ -135,7 +137,7 @@ def test_the_config_repeats_the_run_with_an_empty_cache(tiny_run, phantoms, tmp_
         again = ctmil.train(phantoms.scans, phantoms.scan_labels, out=tmp_path / name, **options)
         for file in ("scans.csv", "slices.csv", "config.toml", "model/weights.safetensors"):
             assert (again.out / file).read_bytes() == (tiny_run.out / file).read_bytes()
-        for entry in (tmp_path / "cache").glob("*/*"):
+        for entry in cache_root().glob("*/*"):
             entry.write_bytes(entry.read_bytes()[:-3] + b"xyz")
     other = ctmil.train(phantoms.scans, phantoms.scan_labels, out=tmp_path / "s", seed=1, **options)
     assert not other.scans["probability"].equals(tiny_run.scans["probability"])
@@ -174,6 +176,9 @@ def test_every_figure_can_be_recomputed_from_the_files(phantoms, tmp_path):
                     "sensitivity": reference.recall_score(y, called),
                     "specificity": reference.recall_score(y, called, pos_label=0),
                     "precision": reference.precision_score(y, called) if called.any() else None,
+                    "npv": None
+                    if called.all()
+                    else reference.precision_score(y, called, pos_label=0),
                     "f1": reference.f1_score(y, called),
                     "brier": reference.brier_score_loss(y, p),
                 }

@@ -10,12 +10,12 @@ from sklearn.metrics import roc_auc_score
 
 import ctmil
 from ctmil import InputError
-from ctmil.config.settings import Network
-from ctmil.model import Member
-from ctmil.networks import Head
+from ctmil.config.inputs import Target
+from ctmil.methods.attention.network import AttentionMIL
 from ctmil.runtime.device import Runtime
+from ctmil.tasks import Tasks, task_for
 from ctmil.workflows import compare
-from tests.tiny import TINY, write_squares, write_table
+from tests.tiny import TINY, attention_head, write_squares, write_table
 
 SHORT = TINY | {"pretraining.steps": 3, "pretraining.batch_patches": 8}
 
@@ -86,7 +86,7 @@ def test_compare_pairs_recipes_on_the_same_folds_and_resumes(phantoms, tmp_path,
     assert table["auroc_difference"][1] == pytest.approx(np.diff(aurocs.mean(axis=1))[0])
     assert f"{table['auroc'][1]:.3f}" in (tmp_path / "comparison.md").read_text()
     assert "pooling=max" in (tmp_path / "roc-1-scan.svg").read_text()
-    monkeypatch.setattr(compare, "cross_validate", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr(compare, "run_experiment", lambda *_: pytest.fail("trained again"))
     assert ctmil.compare(phantoms.scans, phantoms.scan_labels, **options).table.equals(table)
 
 
@@ -133,11 +133,12 @@ def test_only_the_lstm_sees_slice_order(tmp_path):
 
 def test_grad_cam_is_the_gradient_weighted_map():
     torch.manual_seed(0)
-    head = Head(8, 1, Network(instance="slice", pooling="mean"))
+    head = attention_head(8, instance="slice", pooling="mean")
     maps = torch.randn(3, 4, 4, 8)
-    opinion = Member(None, head).examine(maps, [False], Runtime(torch.device("cpu"), torch.float32))
+    tasks = Tasks([task_for(Target(column="y", classes=("0", "1")), slice(0, 1), False, None)])
+    output = AttentionMIL(head, ())(maps, None, tasks, Runtime(torch.device("cpu"), torch.float32))
     # Under mean pooling every position's gradient is the classifier's weight, up to a factor.
     expected = (maps @ head.pooling.classifier.weight[0]).relu().detach()
     np.testing.assert_allclose(
-        opinion.heat[..., 0], expected / expected.amax((1, 2), True), atol=1e-5
+        output.heat[..., 0].detach(), expected / expected.amax((1, 2), True), atol=1e-5
     )

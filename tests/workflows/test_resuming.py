@@ -16,12 +16,12 @@ from safetensors import SafetensorError
 
 import ctmil
 from ctmil import InputError
+from ctmil.methods.pcrl.objective import PCRLObjective
 from ctmil.runtime import tensors
-from ctmil.training.pretraining import PCRLObjective
-from ctmil.workflows.fitting import members
 from tests.tiny import as_arguments
 from tests.workflows.surviving import (
     SMALL,
+    TUNED,
     checkpoint_every_step,
     limit_memory,
     run,
@@ -87,6 +87,7 @@ def interrupt(job, root, out, after):
     ("job", "stops"),
     [
         ("frozen", [3, 6]),
+        ("transformer", [3, 6]),
         ("lstm", [2, 1, 2, 3]),
         ("pcrl-in-fold", [3, 3, 5]),
         ("pretrain", [1, 2]),
@@ -117,22 +118,26 @@ def test_a_stop_in_a_spotter_or_after_it_changes_no_number(root, unbroken, tmp_p
     assert numbers(run("spotter", root, tmp_path / "out").out) == numbers(whole)
 
 
-def test_a_finished_fold_is_not_even_calibrated_again(root, unbroken, tmp_path, monkeypatch):
-    whole, steps = unbroken("lstm")
+def test_other_hardware_resumes_a_run_and_another_release_does_not(
+    root, unbroken, tmp_path, monkeypatch
+):
+    _, steps = unbroken("lstm")
+    checkpoint_every_step(monkeypatch)
     interrupt("lstm", root, tmp_path, len(steps) - 1)
-    assert not list(tmp_path.glob("checkpoints/*.unfinished.*"))
-    folds, stock = [], members.calibrate_fold
-    monkeypatch.setattr(
-        members, "calibrate_fold", lambda *given: folds.append(given[0]) or stock(*given)
-    )
-    assert numbers(run("lstm", root, tmp_path).out) == numbers(whole) and folds == [1]
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="release"):
+        patch.setattr("ctmil.runtime.files.version", lambda _: "99.0")
+        run("lstm", root, tmp_path)
+    other = TUNED | {"hardware.chunk_slices": 1, "hardware.device": "auto"}
+    with watching_steps() as taken:
+        ctmil.train(root / "scans", root / "labels.csv", out=tmp_path, preset="hlfsrnn", set=other)
+    assert len(taken) == 1
 
 
 def test_damaged_checkpoints_and_models_are_made_again(root, unbroken, tmp_path, monkeypatch):
     whole, steps = unbroken("lstm")
     checkpoint_every_step(monkeypatch)
     interrupt("lstm", root, tmp_path, len(steps) - 1)
-    for pattern, count in (("checkpoints/*", 3), ("model/weights.*", 1)):
+    for pattern, count in (("checkpoints/*", 2), ("model/weights.*", 1)):
         paths = list(tmp_path.glob(pattern))
         assert len(paths) == count
         for path in paths:

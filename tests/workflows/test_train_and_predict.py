@@ -11,6 +11,7 @@ from PIL import Image
 import ctmil
 from ctmil import InputError
 from ctmil.preprocessing.prepare import apply_window
+from ctmil.runtime.cache import cache_root
 from ctmil.scans import ScanSource
 from tests.tiny import TINY, write_squares, write_table
 
@@ -42,7 +43,7 @@ def test_several_classes_and_targets_with_blanks(tmp_path):
     assert auroc(again, "kind") > 0.9
 
 
-@pytest.mark.parametrize("pooling", ["detector", "attention", "max"])
+@pytest.mark.parametrize("pooling", ["detector", "attention", "max", "transformer"])
 def test_scan_labels_find_the_slice_and_negative_scans_are_cold(pooling, tmp_path):
     names = write_squares(tmp_path / "scans", [0, 1] * 12)
     table = write_table(tmp_path / "t.csv", scan=names, y=[0, 1] * 12)
@@ -181,7 +182,7 @@ def test_an_unreadable_scan_stops_training_unless_skipped_and_is_recorded(phanto
     [
         ("weights.safetensors", lambda data: data[:-9] + bytes(9), "damaged"),
         ("model.json", lambda data: data[:200], "damaged"),
-        ("model.json", lambda data: data.replace(b'"format": 2', b'"format": 3'), "newer"),
+        ("model.json", lambda data: data.replace(b'"format": 3', b'"format": 4'), "newer"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(file, damage, message, tiny_run, tmp_path):
@@ -222,7 +223,7 @@ def test_train_reads_a_scan_once_and_keeps_the_pixels_only_of_those_named(tmp_pa
     monkeypatch.setattr("ctmil.workflows.train.publish", lambda *_: None)
     ctmil.train(tmp_path / "scans", labels, out=tmp_path / "run", preset="quick", set=TINY)
     assert sorted(seen) == names
-    assert len(list((tmp_path / "cache" / "images").iterdir())) == 12
+    assert len(list((cache_root() / "images").iterdir())) == 12
 
 
 def test_a_rare_column_stops_only_the_tasks_that_need_it(tmp_path):

@@ -5,13 +5,9 @@ from pathlib import Path
 
 from ctmil.cohort.names import match_names
 from ctmil.errors import InputError
-from ctmil.scans import ScanSource, Search, search_scans
+from ctmil.scans import Search, search_scans
 from ctmil.scans.embeddings import Inputs, find_embeddings
 from ctmil.wording import counted, quoted
-
-
-def find_sources(given: Inputs, with_scans: Path | str | None = None) -> list[ScanSource]:
-    return search_sources(given, with_scans).sources
 
 
 def search_sources(

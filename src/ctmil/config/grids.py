@@ -1,4 +1,4 @@
-"""The recipes that `compare` runs: presets, sweeps, and grids in TOML."""
+"""`compare` runs recipes that are given as presets, sweeps, or grids in TOML."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ def list_variants(
     grid: Path | str | None,
     encoder: Path | str | None,
 ) -> list[Variant]:
-    """Every combination of one preset, one row of the grid and one value of each sweep."""
+    """Lists every combination of one preset, one row of the grid and one value of each sweep."""
     names = [name.strip() for text in _listed(presets) for name in text.split(",")]
     axes = [
         _read_grid(grid, encoder) if grid else [],

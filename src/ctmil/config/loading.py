@@ -1,6 +1,7 @@
-"""Settings from a preset, a TOML file and single changes, each overriding the one before."""
+"""Settings come from a preset, a TOML file and single changes. Each overrides the one before."""
 
 import tomllib
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,28 +14,47 @@ from ctmil.config.windows import Window
 from ctmil.errors import InputError, nearest
 
 Changes = Mapping[str, Any] | Iterable[str]
-"""Values by dotted key, or `KEY=VALUE` strings."""
+"""They are values by dotted key, or `KEY=VALUE` strings."""
 
 _PRESETS = Path(__file__).parent / "presets"
 PRESETS = tuple(sorted(path.stem for path in _PRESETS.glob("*.toml")))
+_WITHOUT_MAP = "without_map"
+_NO_INT8 = "ctmil no longer has trunk.int8, and runs the trunk in floating point."
 
 
 def load_settings(
     preset: str | None = None, config: Path | str | None = None, changes: Changes = ()
 ) -> Settings:
-    given = {**flatten(read_toml(Path(config)) if config else {}), **parse_changes(changes)}
+    given = given_values(config, changes)
     preset = preset or str(given.get("preset", "auto"))
     if preset not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. {nearest(preset, PRESETS)}")
     base = read_toml(_PRESETS / f"{preset}.toml")
+    base.pop(_WITHOUT_MAP, None)
     return changed(Settings(), {**flatten(base), **given, "preset": preset})
 
 
+def given_values(config: Path | str | None, changes: Changes) -> dict[str, Any]:
+    """Returns what the user set, by dotted key, even where it is the preset's own value."""
+    from_file = flatten(read_toml(Path(config)) if config else {})
+    # Every config.toml of release 0.2 has this key.
+    if from_file.pop("trunk.int8", False):
+        warnings.warn(f"{config}: {_NO_INT8}", stacklevel=2)
+    return from_file | parse_changes(changes)
+
+
+def values_without_map(preset: str) -> dict[str, Any]:
+    """Returns what a preset sets instead for inputs that have no map of the pixels."""
+    return flatten(read_toml(_PRESETS / f"{preset}.toml").get(_WITHOUT_MAP, {}))
+
+
 def changed(settings: Settings, changes: Changes, only: Sequence[str] = ()) -> Settings:
-    """A checked copy with other values. `only` names the sections that may change."""
+    """Returns a checked copy with other values. `only` names the sections that may change."""
     tree = settings.model_dump()
     optional = dict(_keys(Settings))
     for key, value in parse_changes(changes).items():
+        if key == "trunk.int8":
+            raise InputError(f"{_NO_INT8} Leave that setting out.")
         if key not in optional:
             by_leaf = [known for known in optional if known.endswith(f".{key}")]
             advice = nearest(by_leaf[0] if by_leaf else key, optional)
@@ -90,7 +110,7 @@ def parse_value(text: str) -> Any:
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """Sections as dotted keys."""
+    """Turns sections into dotted keys."""
     values = {}
     for key, value in tree.items():
         if isinstance(value, Mapping) and "." not in key:
@@ -121,7 +141,7 @@ def to_toml(settings: Settings) -> str:
 
 
 def _keys(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, bool]]:
-    """Each dotted key, and whether it may be left without a value."""
+    """Yields each dotted key, and whether it may be left without a value."""
     for name, field in section.model_fields.items():
         if isinstance(field.default, BaseModel):
             yield from _keys(type(field.default), f"{name}.")

@@ -1,10 +1,5 @@
-"""Evaluation turns arrays into metrics, intervals and calibration."""
+"""Evaluation computes figures and their intervals: arrays go in, and numbers come out."""
 
-from ctmil.evaluation.calibration import (
-    choose_threshold,
-    fit_calibration,
-    fit_multiclass_calibration,
-)
 from ctmil.evaluation.intervals import Estimate
 from ctmil.evaluation.metrics import (
     auroc,
@@ -18,9 +13,6 @@ __all__ = [
     "Estimate",
     "auroc",
     "binary_metrics",
-    "choose_threshold",
-    "fit_calibration",
-    "fit_multiclass_calibration",
     "multiclass_metrics",
     "paired_differences",
     "within_scan_auroc",

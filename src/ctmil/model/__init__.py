@@ -1,21 +1,9 @@
-"""Networks with their preprocessing and calibration."""
+"""A model is an ensemble of networks, with their preprocessing and calibration."""
 
-from ctmil.model.description import Calibration, Description, Fold, smooth
-from ctmil.model.member import Member, Opinion, encode, scan_logits, spot
+from ctmil.model.config import ModelConfig
 from ctmil.model.model import Model, load
 from ctmil.model.prediction import Prediction
 
-__all__ = [
-    "Calibration",
-    "Description",
-    "Fold",
-    "Member",
-    "Model",
-    "Opinion",
-    "Prediction",
-    "encode",
-    "load",
-    "scan_logits",
-    "smooth",
-    "spot",
-]
+Description = ModelConfig
+
+__all__ = ["Description", "Model", "ModelConfig", "Prediction", "load"]

@@ -1,4 +1,4 @@
-"""A model as an ONNX graph.
+"""A model is traced into an ONNX graph.
 
 Each encoder is traced on one slice and looped over the scan. So a trunk needs no support for free
 shapes, and a long scan holds one slice's activations at a time.
@@ -18,6 +18,8 @@ from torch import Tensor, nn
 
 from ctmil.model.model import Model
 from ctmil.networks import Encoder
+from ctmil.preprocessing.placement import Placement
+from ctmil.training.member import Bag
 
 _OPSET = 18
 _IMAGES, _SLICES = "images", "slices"
@@ -35,31 +37,32 @@ class _OneSlice(nn.Module):
         return maps[0]
 
 
-class _Heads(nn.Module):
+class _Networks(nn.Module):
     def __init__(self, model: Model, outputs: Sequence[str]) -> None:
         super().__init__()
         self.model, self.outputs = model, outputs
-        self.heads = nn.ModuleList(member.head for fold in model.members for member in fold)
+        self.networks = nn.ModuleList(member.network for fold in model.members for member in fold)
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         images, *maps = inputs
-        encoders = self.model.encoders
-        consensus = self.model.consult(lambda encoder: maps[encoders.index(encoder)], images)
-        return [getattr(consensus, name) for name in self.outputs]
+        encoders, whole = self.model.encoders, Placement.even((1, 1), (1, 1))
+        bag = Bag(lambda encoder: maps[encoders.index(encoder)], lambda: images, whole)
+        scores = self.model.score(bag)
+        return [getattr(scores, name) for name in self.outputs]
 
 
 def build_graph(model: Model) -> onnx.ModelProto:
-    """`model` must be on the CPU, in float32. The outputs are named as in `Consensus`."""
-    recipe, encoders = model.description.preprocessing, model.encoders
+    """`model` must be on the CPU, in float32. The outputs are named as in `EnsembleOutput`."""
+    recipe, encoders = model.config.preprocessing, model.encoders
     shape = (recipe.channels, recipe.size, recipe.size)
     names = [f"maps_{number}" for number in range(len(encoders))]
     outputs = ["probabilities", "slice_scores"]
-    if not model.members[0][0].maps_by_gradient:
+    if not model.members[0][0].network.maps_by_gradient:
         outputs.append("heat")
     example = [torch.zeros(_EXAMPLE_SLICES, *shape, dtype=torch.uint8)]
     example += [torch.zeros(_EXAMPLE_SLICES, *e.map_shape, e.features) for e in encoders]
     free = [{0: torch.export.Dim(_SLICES, min=1)}] * len(example)
-    whole = _trace(_Heads(model, outputs), example, [_IMAGES, *names], outputs, [free])
+    whole = _trace(_Networks(model, outputs), example, [_IMAGES, *names], outputs, [free])
     graph = whole.graph
     for encoder, name in zip(encoders, names, strict=True):
         image = torch.zeros(shape, dtype=torch.uint8)

@@ -1,45 +1,48 @@
-"""The ensemble of the folds."""
+"""A model is the ensemble of the folds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import groupby
 from pathlib import Path
 
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import nn
 
 from ctmil.config.loading import Changes, changed, load_window
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.model import storage
-from ctmil.model.cells import even_placement
-from ctmil.model.consensus import Consensus, combine
-from ctmil.model.description import Description
-from ctmil.model.member import Member, Opinion, encode, spot
+from ctmil.model.config import ModelConfig
+from ctmil.model.ensemble import EnsembleOutput, combine
 from ctmil.model.prediction import Finding, Prediction
 from ctmil.networks import Encoder
 from ctmil.preprocessing.placement import Placement
-from ctmil.preprocessing.prepare import Prepared, Recipe
+from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.device import Runtime
 from ctmil.scans import Scan, read_scan
 from ctmil.scans.embeddings import read_embeddings
+from ctmil.training.member import Bag, Member, score_members
 
 
 @dataclass(frozen=True)
 class Model:
     """Its probability is the mean of the folds' probabilities, and its threshold likewise."""
 
-    description: Description = field(repr=False)
+    config: ModelConfig = field(repr=False)
     members: Sequence[Sequence[Member]] = field(repr=False)
-    """By fold, in the order of `description.folds`."""
+    """They are by fold, in the order of `config.folds`."""
     runtime: Runtime
 
     @property
     def encoders(self) -> list[Encoder]:
-        """Each once, however many members share it."""
+        """Each is listed once, however many members share it."""
         return list(dict.fromkeys(member.encoder for fold in self.members for member in fold))
+
+    def of_fold(self, number: int) -> "Model":
+        """Returns the part of the model that never saw the patients of this fold."""
+        at = [fold.number for fold in self.config.folds].index(number)
+        config = self.config.model_copy(update={"folds": self.config.folds[at : at + 1]})
+        return Model(config, self.members[at : at + 1], self.runtime)
 
     def predict(
         self, scan: Scan | Path | str | ArrayLike, *, window: str | None = None
@@ -49,75 +52,65 @@ class Model:
         `window` is that of the 8-bit images, when the scan is not of the training kind.
         """
         if isinstance(scan, Path | str) and Path(scan).suffix.lower() != ".npy":
-            self.description.check_input(scan, None)
-            scan = read_scan(scan, series=self.description.series)
+            self.config.check_input(scan, None)
+            scan = read_scan(scan, series=self.config.series)
         if isinstance(scan, Scan):
-            self.description.check_input(scan.name, None)
-            return self.predict_prepared(self.recipe(window).prepare(scan))
+            return self.predict_bag(self.bag_of_scan(scan, self.recipe(window)))
         name = scan if isinstance(scan, Path | str) else "The array"
-        if self.description.embedding_shape is None:
+        if self.config.embedding_shape is None:
             raise InputError(f"{name}: the model takes scans. Give a path, or a ctmil.Scan.")
-        values = read_embeddings(scan, name)
-        _, rows, columns, features = values.shape
-        self.description.check_input(name, (rows, columns, features))
-        cells = (rows, columns)
-        return self.predict_inputs(torch.from_numpy(values), even_placement(cells, cells))
+        return self.predict_bag(self.bag_of_embeddings(scan, name))
 
     def recipe(self, window: str | None = None) -> Recipe:
-        recipe = self.description.preprocessing
+        recipe = self.config.preprocessing
         return recipe if window is None else recipe.given(load_window(window))
 
-    def predict_prepared(self, prepared: Prepared) -> Prediction:
-        return self.predict_inputs(torch.from_numpy(prepared.images), prepared.placement)
+    def bag_of_scan(self, scan: Scan, recipe: Recipe) -> Bag:
+        self.config.check_input(scan.name, None)
+        prepared = recipe.prepare(scan)
+        return Bag.of(torch.from_numpy(prepared.images), prepared.placement, self.runtime)
 
-    def predict_inputs(self, inputs: Tensor, placement: Placement) -> Prediction:
-        """`inputs` are one scan's prepared images, or its embeddings."""
-        if self.description.embedding_shape:
-            return self.predict_encoded(lambda _: inputs, None, placement)
-        maps_from = partial(encode, images=inputs, runtime=self.runtime)
-        return self.predict_encoded(maps_from, inputs, placement)
+    def bag_of_embeddings(
+        self, given: Path | str | ArrayLike, name: Path | str, pixels: Sequence[int] = ()
+    ) -> Bag:
+        """`pixels` are the rows and columns of the scan that they were made from, if known."""
+        values = read_embeddings(given, name)
+        _, rows, columns, features = values.shape
+        self.config.check_input(name, (rows, columns, features))
+        placement = Placement.even((rows, columns), pixels or (rows, columns))
+        return Bag.of(torch.from_numpy(values), placement, self.runtime)
 
-    def predict_encoded(
-        self, maps_from: Callable[[Encoder], Tensor], images: Tensor | None, placement: Placement
-    ) -> Prediction:
-        consensus = self.consult(maps_from, images)
-        return Prediction(self._findings(consensus), placement, self.description.grid)
-
-    def consult(self, maps_from: Callable[[Encoder], Tensor], images: Tensor | None) -> Consensus:
+    def score(self, bag: Bag) -> EnsembleOutput:
         """Export traces this, so all that it reaches must take a symbolic number of slices."""
-        everyone, spots = [member for fold in self.members for member in fold], {}
-        if images is not None and self.description.network.spotter:
-            spots = dict(zip(everyone, spot(everyone, images, self.runtime).unbind(), strict=True))
-        labelled, found = self.description.slice_labelled, dict[Member, Opinion]()
-        for encoder, members in groupby(everyone, lambda member: member.encoder):
-            maps = maps_from(encoder)
-            found |= {m: m.examine(maps, labelled, self.runtime, spots.get(m)) for m in members}
-        opinions = [[found[member] for member in fold] for fold in self.members]
-        return combine(self.description, opinions)
+        everyone = [member for fold in self.members for member in fold]
+        outputs = iter(score_members(everyone, bag, self.runtime))
+        return combine(self.config, [[next(outputs) for _ in fold] for fold in self.members])
 
-    def save(self, folder: Path | str) -> None:
-        storage.write_model(Path(folder), self.description, self.members)
-
-    def _findings(self, consensus: Consensus) -> dict[str, Finding]:
-        scan, slices = consensus.probabilities.numpy(), consensus.slice_scores.numpy()
-        scan_decisions = self.description.scan_rule.decide(scan)
-        slice_decisions = self.description.slice_rule.decide(slices)
-        return {
+    def predict_bag(self, bag: Bag) -> Prediction:
+        scores, config = self.score(bag), self.config
+        scan, slices = scores.probabilities.numpy(), scores.slice_scores.numpy()
+        scan_rule, slice_rule = config.scan_rule, config.slice_rule
+        scan_decisions, slice_decisions = scan_rule.decide(scan), slice_rule.decide(slices)
+        findings = {
             name: Finding(
                 probability=float(scan[output]),
                 predicted=bool(scan_decisions[output]),
-                threshold=self.description.scan_rule.threshold(output),
-                slice_threshold=self.description.slice_rule.threshold(output) if labelled else None,
+                threshold=scan_rule.threshold(output),
                 slice_scores=slices[:, output],
                 slices_predicted=slice_decisions[:, output] if labelled else None,
-                weights=consensus.weights.numpy()[..., output],
-                slice_weights=consensus.slice_weights.numpy()[:, output],
-                heat=consensus.heat.numpy()[..., output],
+                slice_threshold=slice_rule.threshold(output) if labelled else None,
+                weights=scores.weights.numpy()[..., output],
+                slice_weights=scores.slice_weights.numpy()[:, output],
+                heat=scores.heat.numpy()[..., output],
             )
             for output, (name, labelled) in enumerate(
-                zip(self.description.outputs, self.description.slice_labelled, strict=True)
+                zip(config.outputs, config.slice_labelled, strict=True)
             )
         }
+        return Prediction(findings, bag.placement, config.grid)
+
+    def save(self, folder: Path | str) -> None:
+        storage.write_model(Path(folder), self.config, self.members)
 
 
 def load(run: Path | str, *, set: Changes = (), trunk: nn.Module | None = None) -> Model:
@@ -126,5 +119,4 @@ def load(run: Path | str, *, set: Changes = (), trunk: nn.Module | None = None) 
     A model that was trained with `trunk` needs that code again, but brings its own weights.
     """
     runtime = Runtime.choose(changed(Settings(), set, only=["hardware"]).hardware)
-    description, members = storage.read_model(Path(run), runtime.device, trunk)
-    return Model(description, members, runtime)
+    return Model(*storage.read_model(Path(run), runtime.device, trunk), runtime)

@@ -1,4 +1,4 @@
-"""What a model says about one scan."""
+"""A prediction is what a model says about one scan."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,30 +7,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctmil.errors import InputError, nearest
-from ctmil.model.cells import WHOLE_SLICE
-from ctmil.preprocessing.placement import Floats, Grid, Placement
+from ctmil.preprocessing.placement import WHOLE_SLICE, Floats, Grid, Placement
 
 
 @dataclass(frozen=True)
 class Finding:
-    """For one target, or one class of a target with several."""
+    """It is the result for one target, or for one class of a target with several."""
 
     probability: float
     predicted: bool
     threshold: float | None
-    """A probability at or above it is positive. None where the likeliest class is the decision."""
+    """A probability at or above it is positive. It is None if the likeliest class decides."""
     slice_scores: NDArray[np.float64] = field(repr=False)
-    """From 0 to 1 and comparable between scans. With slice labels they are probabilities."""
+    """They run from 0 to 1 and compare between scans. With slice labels they are probabilities."""
     slices_predicted: NDArray[np.bool_] | None = field(repr=False)
-    """None unless the model learned from slice labels."""
+    """It is None unless the model learned from slice labels."""
     slice_threshold: float | None
-    """As `threshold`, for the slices. None too without `slices_predicted`."""
+    """It is the `threshold` of the slices, and None too without `slices_predicted`."""
     weights: Floats = field(repr=False)
-    """[slice or LSTM window, position]: raw pooling weights, which sum to 1 in any scan."""
+    """[slice or LSTM window, position] are the raw pooling weights, which sum to 1 in any scan."""
     slice_weights: Floats = field(repr=False)
-    """A slice's weight, or the mean of the windows that cover it."""
+    """Each is a slice's weight, or the mean of the windows that cover it."""
     heat: Floats = field(repr=False)
-    """[slice, cell row, cell column]: where to look within each slice, from 0 to 1."""
+    """[slice, cell row, cell column] says where to look within each slice, from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Prediction:
 
     @property
     def locates(self) -> bool:
-        """False with one vector for each slice: the maps are flat, and `peaks` mean nothing."""
+        """With one vector for each slice, the maps are flat and `peaks` mean nothing."""
         return self.grid != WHOLE_SLICE
 
     def finding(self, target: str | None = None) -> Finding:
@@ -62,11 +61,11 @@ class Prediction:
         return self.findings[target]
 
     def maps(self, target: str | None = None, slices: slice = slice(None)) -> Floats:
-        """Evidence from 0 to 1 in the shape of `Scan.pixels`, on one scale for all scans."""
+        """Returns evidence from 0 to 1 in the shape of `Scan.pixels`. All scans share a scale."""
         finding = self.finding(target)
         evidence = finding.heat * finding.slice_scores[:, None, None].astype(np.float32)
         return self.placement.to_scan(evidence[slices], self.grid)
 
     def peaks(self, target: str | None = None) -> NDArray[np.intp]:
-        """[slice, 2]: the row and column of the hottest pixel of each slice's map."""
+        """Returns the row and column of the hottest pixel of each slice's map."""
         return self.placement.peaks(self.finding(target).heat, self.grid)

@@ -1,17 +1,12 @@
-"""Ordinary torch modules: tensors in, tensors out."""
+"""These building blocks are ordinary torch modules: tensors go in, and tensors come out."""
 
-from ctmil.networks.detector import Detector
 from ctmil.networks.encoder import Encoder
 from ctmil.networks.head import Head
 from ctmil.networks.hilo import HiLo
 from ctmil.networks.lstm import WindowLSTM
-from ctmil.networks.pcrl import PCRL
-from ctmil.networks.pooling import GatedAttention, MaxPooling, MeanPooling, Pooled
-from ctmil.networks.spotter import Spotter
+from ctmil.networks.pooling import GatedAttention, MaxPooling, MeanPooling, Pooled, Pooling
 
 __all__ = [
-    "PCRL",
-    "Detector",
     "Encoder",
     "GatedAttention",
     "Head",
@@ -19,6 +14,6 @@ __all__ = [
     "MaxPooling",
     "MeanPooling",
     "Pooled",
-    "Spotter",
+    "Pooling",
     "WindowLSTM",
 ]

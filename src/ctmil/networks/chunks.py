@@ -1,7 +1,6 @@
-"""Long scans in bounded memory."""
+"""Long scans pass through a network in chunks, so that memory stays bounded."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,21 +9,22 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ctmil.errors import InputError
+from ctmil.runtime.memory import is_out_of_memory
 
 T = TypeVar("T")
 
 FEATURE_CHUNK_SLICES = 128
-"""For a head on stored features, which needs far less memory per slice than a trunk."""
+"""A head on stored features needs far less memory for a slice than a trunk does."""
 
 
 @dataclass
 class Chunks:
-    """How many slices go through at once. It is halved whenever the device runs out of memory."""
+    """This many slices go through at once. The number is halved when memory runs out."""
 
     slices: int
 
     def map(self, function: Callable[[Tensor], Tensor], slices: Tensor) -> Tensor:
-        """`function(slices)`, with the same gradient, if it treats each slice alone.
+        """Returns `function(slices)`, with the same gradient, if it treats each slice alone.
 
         One chunk's activations are held at a time: the last is kept, as the backward pass starts
         there, and the others are computed again when it reaches them.
@@ -42,8 +42,11 @@ class Chunks:
 
     def until_it_fits(self, attempt: Callable[[], T]) -> T:
         while True:
-            with suppress(torch.OutOfMemoryError):
+            try:
                 return attempt()
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
             if self.slices == 1:
                 raise InputError(
                     "The GPU ran out of memory even on one slice at a time. Stop what else runs on "
@@ -54,6 +57,8 @@ class Chunks:
 
 
 def in_chunks(function: Callable[[Tensor], Tensor], slices: Tensor, chunk_slices: int) -> Tensor:
-    """`Chunks.map`, in smaller chunks if the forward pass needs them."""
+    """Works like `Chunks.map`, in smaller chunks if the forward pass needs them."""
+    if torch.compiler.is_exporting():
+        return function(slices)
     chunks = Chunks(chunk_slices)
     return chunks.until_it_fits(lambda: chunks.map(function, slices))

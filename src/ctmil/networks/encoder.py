@@ -1,4 +1,4 @@
-"""A trunk made ready for CT."""
+"""An encoder is a trunk that has been made ready for CT."""
 
 from contextlib import nullcontext, suppress
 from itertools import chain
@@ -11,21 +11,21 @@ from torch.nn import functional
 
 from ctmil.config.settings import Trunk
 from ctmil.errors import InputError
+from ctmil.networks.chunks import in_chunks
+from ctmil.networks.cpu_kernels import use_cpu_kernels
 from ctmil.networks.density import density_histograms
-from ctmil.networks.folding import fold_batch_norm
-from ctmil.networks.int8 import Int8Trunk
+from ctmil.networks.fusion import fuse_batch_norm
 from ctmil.networks.own import OwnTrunk
-from ctmil.networks.shortcuts import take_shortcuts
-from ctmil.networks.steps import NotPlainError
 from ctmil.networks.trunks import Built, build_trunk
 from ctmil.preprocessing.placement import Grid
+from ctmil.runtime.device import Runtime
 
 # Kernels are compiled for each batch size, so batches of patches are rounded up to few sizes.
 _PATCH_MULTIPLE = 16
 
 
 class Encoder(nn.Module):
-    """8-bit images [slice, channel, size, size] to maps [slice, row, column, feature].
+    """It turns 8-bit images [slice, channel, size, size] into maps [slice, row, column, feature].
 
     It is built frozen. Batch norm keeps its statistics and dropout is off even when it is
     fine-tuned, so a slice's features never depend on the slices beside it. The user's `own` module,
@@ -38,7 +38,6 @@ class Encoder(nn.Module):
         super().__init__()
         self.settings, self.channels, self.size = settings, channels, size
         self.side = settings.patch_size or size
-        self.int8: Int8Trunk | None = None
         example = torch.zeros(1, channels, self.side, self.side)
         if own is None:
             built = build_trunk(settings.name, settings.weights, self.side)
@@ -55,18 +54,6 @@ class Encoder(nn.Module):
         self.fine_features = (self.features - coarse) // 4
         self.map_shape = (size // self.side,) * 2 if settings.patch_size else (rows, columns)
 
-    def quantise(self) -> None:
-        """With `settings.int8`, once the weights are in place."""
-        if not self.settings.int8:
-            return
-        try:
-            self.int8 = Int8Trunk(self.trunk, self.channels, self.shift, self.gain)
-        except NotPlainError:
-            raise InputError(
-                f"trunk.int8 is for trunks like ResNet and VGG, not {self.settings.name}. "
-                "Set trunk.int8=false."
-            ) from None
-
     def train(self, mode: bool = True) -> "Encoder":
         return super().train(False)
 
@@ -74,20 +61,26 @@ class Encoder(nn.Module):
     def device(self) -> torch.device:
         return next(chain(self.parameters(), self.buffers())).device
 
-    def forward(self, images: Tensor, integers: bool = False) -> Tensor:
-        """`integers` allows a quantised trunk to run in int8."""
+    def forward(self, images: Tensor) -> Tensor:
         if not self.settings.patch_size:
-            return self._encode(images, integers).permute(0, 2, 3, 1)
+            return self._encode(images).permute(0, 2, 3, 1)
         patches, index = cut_patches(images, self.side), None
         if not torch.compiler.is_exporting():
             patches, index = _distinct(patches)
-        features = self._encode(patches, integers).mean(dim=(2, 3), dtype=torch.float32)
+        features = self._encode(patches).mean(dim=(2, 3), dtype=torch.float32)
         if index is not None:
             features = features.index_select(0, index.to(self.device))
         return features.view(len(images), *self.map_shape, -1)
 
+    @torch.no_grad()
+    def encode_scan(self, images: Tensor, runtime: Runtime) -> Tensor:
+        """Returns a whole scan's maps, rounded alike whether or not they pass through the cache."""
+        with runtime.autocast():
+            chunk_slices = runtime.chunk_slices(self.size)
+            return in_chunks(lambda chunk: self(chunk).to(runtime.dtype), images, chunk_slices)
+
     def pyramid(self, images: Tensor) -> list[Tensor]:
-        """Every stage as [image, feature, row, column], for images with values from 0 to 1."""
+        """Returns every stage as [image, feature, row, column]. The images run from 0 to 1."""
         images = ((images - self.shift) * self.gain).contiguous(memory_format=torch.channels_last)
         stages: list[Tensor] = self.trunk(images)
         if getattr(self.trunk, "output_fmt", None) == "NHWC":
@@ -95,7 +88,7 @@ class Encoder(nn.Module):
         return stages
 
     def own_response(self) -> tuple[float, ...]:
-        """Empty unless the trunk is the user's module."""
+        """The result is empty unless the trunk is the user's module."""
         return tuple(self.trunk.response()) if isinstance(self.trunk, OwnTrunk) else ()
 
     def locate_cells(self) -> Grid:
@@ -103,6 +96,8 @@ class Encoder(nn.Module):
 
         So the centre of the middle cell's view is measured, from the gradient on noise.
         """
+        if self.settings.own and self.map_shape == (1, 1):
+            return Grid.even(self.map_shape)
         if self.settings.patch_size:
             return Grid(self.side / self.size / 2, self.side / self.size)
         shape = (2, self.channels, self.size, self.size)
@@ -121,13 +116,9 @@ class Encoder(nn.Module):
         step = self.stride / self.size
         return Grid(round(float(within), 2) * step, step)
 
-    def _encode(self, images: Tensor, integers: bool = False) -> Tensor:
+    def _encode(self, images: Tensor) -> Tensor:
         images = images.to(self.device)
-        if integers and self.int8:
-            dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
-            stages = self.int8(images, max(self.settings.stages, 2), dtype)
-        else:
-            stages = self.pyramid(images / 255)
+        stages = self.pyramid(images / 255)
         coarse = self._join(stages)
         if not self.settings.fine_map:
             return coarse
@@ -139,30 +130,36 @@ class Encoder(nn.Module):
         return torch.cat([*pooled, last], dim=1) if pooled else last
 
 
-class NoEncoder(Encoder):
-    """Stands where the trunk would, in a model that takes embeddings of this shape."""
+class IdentityEncoder(Encoder):
+    """It stands where the trunk would, in a model that takes embeddings of this shape."""
 
     def __init__(self, settings: Trunk, shape: tuple[int, int, int]) -> None:
         nn.Module.__init__(self)
         self.settings, self.map_shape, self.features = settings, shape[:2], shape[2]
         self.trunk = nn.Identity()
 
+    def encode_scan(self, images: Tensor, runtime: Runtime) -> Tensor:
+        return images
+
+    def locate_cells(self) -> Grid:
+        return Grid.even(self.map_shape)
+
 
 def _tailor(trunk: nn.Module, name: str, example: Tensor) -> None:
     _adapt_stem(trunk, example.shape[1])
     try:
-        fold_batch_norm(trunk, example)
+        fuse_batch_norm(trunk, example)
     except (RuntimeError, AssertionError) as error:
         raise InputError(
             f"{name} cannot take images of {example.shape[-1]} pixels ({error}). "
             "Change preprocessing.size or trunk.patch_size."
         ) from None
-    take_shortcuts(trunk)
+    use_cpu_kernels(trunk)
     trunk.to(memory_format=torch.channels_last)
 
 
 def _fine_map(images: Tensor, stage: Tensor, coarse: Tensor) -> Tensor:
-    """Twice as fine as `coarse`, with the 2×2 cells under each of its cells stacked as features."""
+    """Returns a map twice as fine as `coarse`, with each 2×2 cells stacked as features."""
     count, _, rows, columns = coarse.shape
     cells = (2 * rows, 2 * columns)
     if stage.shape[2:] != cells:
@@ -177,13 +174,13 @@ def _fine_map(images: Tensor, stage: Tensor, coarse: Tensor) -> Tensor:
 
 
 def cut_patches(images: Tensor, side: int) -> Tensor:
-    """[slice, channel, size, size] as [patch, channel, side, side], row by row."""
+    """Cuts [slice, channel, size, size] into [patch, channel, side, side], row by row."""
     tiles = images.unfold(2, side, side).unfold(3, side, side)
     return tiles.permute(0, 2, 3, 1, 4, 5).reshape(-1, images.shape[1], side, side)
 
 
 def _distinct(patches: Tensor) -> tuple[Tensor, Tensor]:
-    """Each different patch once, and every patch's place among those."""
+    """Returns each different patch once, and every patch's place among those."""
     rows = patches.cpu().contiguous().flatten(1).numpy()
     keys = rows.view(np.dtype((np.void, rows[0].nbytes)))[:, 0]
     _, first, index = np.unique(keys, return_index=True, return_inverse=True)
@@ -193,8 +190,8 @@ def _distinct(patches: Tensor) -> tuple[Tensor, Tensor]:
 
 def _adapt_stem(trunk: nn.Module, channels: int) -> None:
     """For one channel the filters are summed, which equals copying grey to red, green and blue."""
-    for module in trunk.modules():
-        if channels != 3 and isinstance(module, nn.Conv2d) and module.in_channels == 3:
-            module.weight = nn.Parameter(adapt_input_conv(channels, module.weight.detach()))
-            module.in_channels = channels
-            return
+    readers = [m for m in trunk.modules() if isinstance(m, nn.Conv2d) and m.in_channels == 3]
+    # Some stems, such as RepVGG's, read the image in several strided branches.
+    for module in [*readers[:1], *(m for m in readers[1:] if m.stride != (1, 1))] * (channels != 3):
+        module.weight = nn.Parameter(adapt_input_conv(channels, module.weight.detach()))
+        module.in_channels = channels

@@ -1,19 +1,19 @@
-"""Context across slices."""
+"""An LSTM gives each slice the context of its neighbours."""
 
 import torch
 from torch import Tensor, nn
 
 
 class WindowLSTM(nn.Module):
-    """One LSTM, run from a zero state over every run of `window_slices` adjacent slices.
+    """One LSTM runs from a zero state over every run of `window_slices` adjacent slices.
 
-    Takes [slice, feature] and returns the last hidden states, [window, width]. A scan shorter
+    It takes [slice, feature] and returns the last hidden states, [window, width]. A scan shorter
     than the window is one shorter window.
     """
 
     def __init__(self, features: int, width: int = 256, window_slices: int = 5) -> None:
         super().__init__()
-        self.window_slices = window_slices
+        self.width, self.window_slices = width, window_slices
         self.lstm = nn.LSTM(features, width, batch_first=True)
 
     def forward(self, slices: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ class WindowLSTM(nn.Module):
 
 
 def spread_windows(values: Tensor, slices: int) -> Tensor:
-    """[window, ...] as [slice, ...]: the mean over the windows that cover each slice."""
+    """Turns [window, ...] into [slice, ...], by the mean of the windows that cover each slice."""
     windows = values.shape[0]
     index = torch.arange(slices, device=values.device)[:, None]
     starts = index - torch.arange(slices - windows + 1, device=values.device)

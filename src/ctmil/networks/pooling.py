@@ -1,6 +1,6 @@
-"""From a bag of instances to logits.
+"""A pooling turns a bag of instances into logits.
 
-The bag classifier is linear, so uᵀ(Σ aₖhₖ) + b = Σ aₖ(uᵀhₖ + b). Each instance is therefore rated
+The bag classifier is linear, so uᵀ(Σ aₖhₖ) + b = Σ aₖ(uᵀhₖ + b). Each instance is therefore scored
 on its own, with a salience and a logit, and only those two numbers are padded and pooled.
 """
 
@@ -21,16 +21,18 @@ class Pooled:
 
 
 class Pooling(nn.Module):
+    """It weighs the instances by the softmax of their salience, which a subclass defines."""
+
     def __init__(self, features: int, outputs: int = 1) -> None:
         super().__init__()
         self.classifier = nn.Linear(features, outputs)
 
     def forward(self, instances: Tensor, mask: Tensor | None = None) -> Pooled:
         """`instances` is [bag, instance, feature]; `mask` is False on padding."""
-        return self.pool(self.rate(instances), mask)
+        return self.pool(self.score_instances(instances), mask)
 
-    def rate(self, instances: Tensor, scaling: Scaling | None = None) -> Tensor:
-        """[..., feature] as [..., 2, output]: the salience, then the logit."""
+    def score_instances(self, instances: Tensor, scaling: Scaling | None = None) -> Tensor:
+        """Turns [..., feature] into [..., 2, output]: the salience, and then the logit."""
         # Reading the instances is most of the work, so one product serves every layer on them.
         layers = [*self._salience_layers(), self.classifier]
         results = scaled_linear(instances, layers, scaling)
@@ -39,13 +41,13 @@ class Pooling(nn.Module):
         logits = logits.float()
         return torch.stack([self._salience(hidden, logits), logits], dim=-2)
 
-    def pool(self, ratings: Tensor, mask: Tensor | None = None) -> Pooled:
-        """`ratings` is [bag, instance, 2, output]."""
-        salience, logits = ratings.unbind(-2)
-        if ratings.shape[1] == 0 or (mask is not None and not mask.any(dim=1).all()):
+    def pool(self, scores: Tensor, mask: Tensor | None = None) -> Pooled:
+        """`scores` is [bag, instance, 2, output]."""
+        salience, logits = scores.unbind(-2)
+        if scores.shape[1] == 0 or (mask is not None and not mask.any(dim=1).all()):
             raise ValueError("A bag has no instances.")
         if mask is None:
-            mask = torch.ones(ratings.shape[:2], dtype=torch.bool, device=ratings.device)
+            mask = torch.ones(scores.shape[:2], dtype=torch.bool, device=scores.device)
         padding = ~mask[..., None]
         weights = self._weights(salience.masked_fill(padding, -torch.inf))
         return Pooled((weights * logits.masked_fill(padding, 0)).sum(dim=1), weights)
@@ -57,7 +59,7 @@ class Pooling(nn.Module):
         return logits
 
     def _weights(self, salience: Tensor) -> Tensor:
-        raise NotImplementedError
+        return salience.softmax(dim=1)
 
 
 class MeanPooling(Pooling):
@@ -94,6 +96,3 @@ class GatedAttention(Pooling):
         content, gate = (half.contiguous() for half in hidden.chunk(2, dim=-1))
         salience: Tensor = self.scorer(content.tanh() * gate.sigmoid())
         return salience.float()
-
-    def _weights(self, salience: Tensor) -> Tensor:
-        return salience.softmax(dim=1)

@@ -1,1 +1,1 @@
-"""From a scan to the images that a network sees, and back. Only `augment` imports torch."""
+"""Preprocessing leads from a scan to the images that a network sees, and back, without torch."""

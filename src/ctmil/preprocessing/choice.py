@@ -1,4 +1,4 @@
-"""Choosing the windows for a cohort."""
+"""The windows are chosen for a cohort."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _BY_ANATOMY = {
 
 
 def choose_recipe(settings: Preprocessing, scans: Sequence[ScanSummary]) -> Recipe:
-    """Looks at pixels and never at labels."""
+    """The choice depends on pixels, and never on labels."""
     windows = settings.windows
     eight_bit = sum(not scan.hounsfield for scan in scans)
     if eight_bit and len(windows) > 1:

@@ -1,11 +1,11 @@
-"""Which part of a scan the network sees, and the way back to the scan's own pixels."""
+"""A crop says which part of a scan the network sees, and leads back to the scan's own pixels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctmil.config.settings import Preprocessing
 from ctmil.scans import Scan, body_mask
 
 Floats = NDArray[np.float32]
@@ -17,22 +17,31 @@ _MARGIN = 1.03
 
 @dataclass(frozen=True)
 class Grid:
-    """Where a map's cells look, in fractions of the prepared image's side."""
+    """A grid says where a map's cells look, in fractions of the prepared image's side."""
 
     first: float
     step: float
 
+    @classmethod
+    def even(cls, cells: Sequence[int]) -> "Grid":
+        """The cells, given as rows and columns, cover the whole image evenly."""
+        return WHOLE_SLICE if max(cells) == 1 else cls(0.5 / max(cells), 1 / max(cells))
+
+
+WHOLE_SLICE = Grid(0.5, 1e9)
+"""Its one cell is so wide that the map is flat."""
+
 
 @dataclass(frozen=True)
 class Span:
-    """The pixels seen along one axis of a scan. They may reach past its edges."""
+    """These pixels are seen along one axis of a scan. They may reach past its edges."""
 
     start: int
     length: int
     limit: int
 
     def weights(self, grid: Grid, cells: int) -> Floats:
-        """[pixel, cell]: linear interpolation that fades to zero beyond the outer cells."""
+        """Returns [pixel, cell] for linear interpolation, fading to 0 beyond the outer cells."""
         fractions = (np.arange(self.limit) + 0.5 - self.start) / self.length
         distances = (fractions[:, None] - grid.first) / grid.step - np.arange(cells)
         seen = (fractions > 0) & (fractions < 1)
@@ -41,18 +50,24 @@ class Span:
 
 @dataclass(frozen=True)
 class Placement:
-    """A box in the scan that is square in millimetres."""
+    """The network sees this box of the scan, which is square in millimetres."""
 
     rows: Span
     columns: Span
 
+    @classmethod
+    def even(cls, cells: Sequence[int], pixels: Sequence[int]) -> "Placement":
+        """A grid has one step, so the axis with fewer cells reaches past the slice."""
+        spans = zip(cells, pixels, strict=True)
+        return cls(*(Span(0, round(side * max(cells) / count), side) for count, side in spans))
+
     def to_scan(self, maps: Floats, grid: Grid) -> Floats:
-        """[slice, cell row, cell column] as [slice, row, column] of `Scan.pixels`."""
+        """Turns [slice, cell row, cell column] into [slice, row, column] of `Scan.pixels`."""
         down, across = self._weights(maps, grid)
         return np.asarray(down @ maps @ across.T)
 
     def peaks(self, maps: Floats, grid: Grid) -> NDArray[np.intp]:
-        """[slice, 2]: the hottest pixel of `to_scan`, found without making the whole map."""
+        """Finds the hottest pixel of each slice of `to_scan`, without making the whole map."""
         down, across = self._weights(maps, grid)
         rows, columns = _corners(down), _corners(across)
         hottest = (down[rows] @ maps @ across[columns].T).reshape(len(maps), -1).argmax(axis=1)
@@ -63,23 +78,23 @@ class Placement:
 
 
 def _corners(weights: Floats) -> NDArray[np.intp]:
-    """The pixels beside each cell's centre: between them a map is linear, so holds no peak."""
+    """Returns the pixels beside each cell's centre. Between them a map is linear."""
     beside = weights.argmax(axis=0)[:, None] + np.array([-1, 0, 1])
     return np.unique(beside.clip(0, len(weights) - 1))
 
 
-def place(scan: Scan, settings: Preprocessing) -> Placement:
+def place(scan: Scan, crop: bool, field_of_view_mm: float | None) -> Placement:
     shape = np.array(scan.pixels.shape[1:])
     spacing = np.array(scan.pixel_spacing_mm or (1.0, 1.0))
-    low, high = _body_box(scan) if settings.crop else (np.zeros(2), shape)
-    side = ((high - low) * spacing).max() * (_MARGIN if settings.crop else 1)
-    lengths = np.maximum(np.rint((settings.field_of_view_mm or side) / spacing), 1)
+    low, high = _body_box(scan) if crop else (np.zeros(2), shape)
+    side = ((high - low) * spacing).max() * (_MARGIN if crop else 1)
+    lengths = np.maximum(np.rint((field_of_view_mm or side) / spacing), 1)
     starts = (low + high - lengths) // 2
     return Placement(*(Span(*map(int, axis)) for axis in zip(starts, lengths, shape, strict=True)))
 
 
 def _body_box(scan: Scan) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Taken from every slice, since the slice that is skipped could hold the finding."""
+    """The box is taken from every slice, since the slice that is skipped could hold the finding."""
     from scipy import ndimage
 
     step = max(min(scan.pixels.shape[1:]) // _OUTLINE_SIDE, 1)

@@ -1,4 +1,4 @@
-"""Windowing and resampling."""
+"""Scans are windowed and resampled to the images that a network takes."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from pydantic import ConfigDict
 
-from ctmil.config.settings import Preprocessing
+from ctmil.config.inputs import Section
 from ctmil.config.windows import Window
 from ctmil.errors import InputError
 from ctmil.preprocessing.placement import Placement, place
@@ -25,16 +26,23 @@ class Prepared:
 
 
 def apply_window(hounsfield: NDArray[Any], level: float, width: float) -> NDArray[np.uint8]:
-    """255 · clip((HU − level + width/2) / width, 0, 1), rounded."""
+    """Returns 255 · clip((HU − level + width/2) / width, 0, 1), rounded."""
     values = hounsfield.astype(np.float32)
     values *= 255 / width
     values += 128 - level * 255 / width
     return values.clip(0, 255, out=values).astype(np.uint8)
 
 
-class Recipe(Preprocessing):
-    """Preprocessing with its windows settled, as a model stores it."""
+class Recipe(Section):
+    """A model stores this preprocessing. Its fields mean what the settings of those names do."""
 
+    # The files that earlier releases exported also name a default window.
+    model_config = ConfigDict(extra="ignore")
+
+    windows: tuple[Window, ...] = ()
+    size: int = 256
+    crop: bool = False
+    field_of_view_mm: float | None = None
     eight_bit: bool = False
     """8-bit images are known to show what the windows show."""
 
@@ -43,7 +51,7 @@ class Recipe(Preprocessing):
         return max(len(self.windows), 1)
 
     def given(self, window: Window) -> Self:
-        """For scans of the other kind, once the user has said which window the 8-bit ones have."""
+        """Returns a recipe for both kinds of scan, given the window that the 8-bit ones have."""
         if self.windows and self.windows != (window,):
             raise InputError(
                 f"The model was trained with the window {' and '.join(map(str, self.windows))}, "
@@ -73,7 +81,7 @@ class Recipe(Preprocessing):
     def prepare(self, scan: Scan, slices: slice = slice(None)) -> Prepared:
         self.check(scan.name, scan)
         _check_values(scan)
-        placement = place(scan, self)
+        placement = place(scan, self.crop, self.field_of_view_mm)
         rows, columns = placement.rows, placement.columns
         if max(rows.length, columns.length) > _WIDEST_VIEW * max(rows.limit, columns.limit):
             raise InputError(

@@ -1,1 +1,4 @@
-"""Devices, ranks, files, the cache and progress. `device`, `tensors` and `workers` need torch."""
+"""The runtime holds the device, the executor, files, the cache and progress bars.
+
+Only `device` and `tensors` import torch at once.
+"""

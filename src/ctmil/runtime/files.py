@@ -1,10 +1,11 @@
-"""Files that appear whole, in folders that hold nobody else's work."""
+"""Files appear whole, and only in folders that hold nobody else's work."""
 
 import json
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ _PARTIAL = ".partial-"
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """A place to write in, whose contents move into `folder` only when the block succeeds."""
+    """Yields a place to write in, whose contents move into `folder` if the block succeeds."""
     stage = folder / f"{_PARTIAL}{uuid.uuid4().hex}"
     try:
         stage.mkdir(parents=True)
@@ -40,13 +41,13 @@ def staged(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A name to write to, which replaces `path` only when the block succeeds."""
+    """Yields a name to write to, which replaces `path` only when the block succeeds."""
     with staged(path.parent) as stage:
         yield stage / path.name
 
 
 def remove_partials(folder: Path, before: float = float("inf")) -> None:
-    """What killed processes were writing, if it was last touched `before` this time."""
+    """Removes what killed processes were writing, if it was last touched `before` this time."""
     for stage in list(folder.rglob(_PARTIAL + "[0-9a-f]" * 32)):
         with suppress(OSError):
             if stage.stat().st_mtime < before:
@@ -68,7 +69,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short name for these values, which may be pydantic models or data classes."""
+    """Returns a short name for these values, which may be pydantic models or data classes."""
     text = json.dumps(parts, default=to_jsonable_python, sort_keys=True)
     return xxhash.xxh3_128_hexdigest(text.encode())
 
@@ -89,15 +90,16 @@ def refuse_if_taken(folder: Path, job: str | None = None) -> None:
         )
     if job not in (None, mark.read_text()):
         raise InputError(
-            f"{folder} holds other work: a run of another command, or with other scans, labels, "
-            "weights or settings. To resume that run, give it what it had. To start afresh, "
-            "delete the folder or give --out a new one."
+            f"{folder} holds other work: a run of another command or release of ctmil, or with "
+            "other scans, labels, weights or settings. To resume that run, give it what it had. "
+            "To start afresh, give --out a new folder."
         )
 
 
 @contextmanager
 def claim(folder: Path, job: str) -> Iterator[None]:
-    """Holds an output folder that is new, empty, or from this very job."""
+    """Holds an output folder that is new, empty, or from this very job in this very release."""
+    job = fingerprint(version("ctmil"), job)
     ranks().agree(job, "The ranks have different scans, labels or settings. Give all the same.")
     with ranks().hold(_locked(folder, job)):
         require_shared(folder, "--out")
@@ -109,7 +111,7 @@ def require_shared(folder: Path, option: str) -> None:
     if ranks().count == 1:
         return
     with ExitStack() as stack:
-        sign = ranks().lead(lambda: stack.enter_context(staged(folder)))
+        sign = ranks().on_rank_zero(lambda: stack.enter_context(staged(folder)))
         ranks().agree(
             sign.parent == folder and sign.is_dir(),
             f"{folder}: not every rank sees the same folder here. Give {option} one path on a "

@@ -1,4 +1,4 @@
-"""How much freed memory glibc holds on to. Other C libraries are left as they are."""
+"""The commands tell glibc how much freed memory to keep. Other C libraries are left alone."""
 
 import ctypes
 import mmap
@@ -22,7 +22,7 @@ def keep_freed_memory() -> None:
 
 
 def release_stranded_memory() -> None:
-    """For loops over a cohort. It costs next to nothing until the process has grown by 1 GB.
+    """Loops over a cohort call this. It costs little until the process has grown by 1 GB.
 
     A small result that outlives a large tensor keeps glibc from using that tensor's place again,
     so a loop that keeps one for each scan would grow by megabytes a scan.
@@ -31,6 +31,11 @@ def release_stranded_memory() -> None:
     if (glibc := _glibc()) and _resident_bytes() > _ceiling_bytes:
         glibc.malloc_trim(0)
         _ceiling_bytes = _resident_bytes() + _KEPT_BYTES
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Tells whether a GPU is full. An Apple GPU says so in a plain RuntimeError."""
+    return type(error).__name__ == "OutOfMemoryError" or "MPS backend out of memory" in str(error)
 
 
 @cache

@@ -8,15 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache, partial
+from functools import cache
 from itertools import count as numbers
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from ctmil.errors import InputError
+from ctmil.errors import InputError, MachineError
 from ctmil.runtime.progress import console
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
 
 T = TypeVar("T")
 
@@ -32,7 +29,7 @@ class _RankLostError(Exception):
 
 @dataclass(frozen=True)
 class Ranks:
-    """All ranks have to call the same methods in the same order, `share` and `span` apart."""
+    """A group of processes. All must call the same methods in the same order, `shard` apart."""
 
     rank: int = 0
     count: int = 1
@@ -41,106 +38,41 @@ class Ranks:
     def first(self) -> bool:
         return self.rank == 0
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def shard(self, items: Sequence[T]) -> Sequence[T]:
         return items[self.rank :: self.count]
 
-    def join(self, results: Iterable[T], *, first_only: bool = False) -> list[T]:
-        """Each rank's results for its `share`, in the order of the items.
+    def all_gather(self, results: Iterable[T], *, first_only: bool = False) -> list[T]:
+        """Collects each rank's results for its `shard`, in the order of the items.
 
         With `first_only` the other ranks get none, and are spared the memory.
         """
-        shares: list[Any] = [list(results)] * self.count
+        shards: list[Any] = [list(results)] * self.count
         if self.count > 1 and first_only:
-            _exchange("gather_object", shares[0], shares if self.first else None)
-            shares *= self.first
+            exchange("gather_object", shards[0], shards if self.first else None)
+            shards *= self.first
         elif self.count > 1:
-            _exchange("all_gather_object", shares, shares[0])
-        return [shares[i % self.count][i // self.count] for i in range(sum(map(len, shares)))]
+            exchange("all_gather_object", shards, shards[0])
+        return [shards[i % self.count][i // self.count] for i in range(sum(map(len, shards)))]
 
-    def lead(self, work: Callable[[], T]) -> T:
+    def on_rank_zero(self, work: Callable[[], T]) -> T:
         """The first rank does the work, and all get its result."""
         result: list[Any] = [work() if self.first else None]
         if self.count > 1:
-            _exchange("broadcast_object_list", result, 0)
+            exchange("broadcast_object_list", result, 0)
         return result[0]  # type: ignore[no-any-return]
 
     @contextmanager
     def hold(self, lock: AbstractContextManager[None]) -> Iterator[None]:
-        """The first rank holds it for all."""
+        """The first rank holds the lock for all."""
         with ExitStack() as stack:
-            self.lead(lambda: stack.enter_context(lock))
+            self.on_rank_zero(lambda: stack.enter_context(lock))
             yield
 
     def agree(self, value: object, complaint: str) -> None:
-        if any(other != value for other in self.join([value])):
+        if any(other != value for other in self.all_gather([value])):
             raise InputError(complaint)
 
-    def span(self, rows: int) -> slice:
-        """This rank's rows of a batch: none, for some ranks, if there are too few."""
-        return slice(rows * self.rank // self.count, rows * (self.rank + 1) // self.count)
-
-    def sum(self, own: "Tensor") -> "Tensor":
-        """Its gradient is summed likewise."""
-        if self.count == 1:
-            return own
-        total = own.detach().contiguous().clone()
-        _exchange("all_reduce", total, group=_gpu_group() if total.is_cuda else None)
-        return total + _link(own, self.sum)
-
-    def mean(self, own: "Tensor") -> "Tensor":
-        return self.sum(own) / self.count
-
-    def gather(self, own: "Tensor", rows: int) -> "Tensor":
-        """The whole batch from each rank's `span` of it, without a gradient."""
-        whole = own.new_zeros(rows, *own.shape[1:])
-        whole[self.span(rows)] = own.detach()
-        return self.sum(whole)
-
-    def attach(self, whole: "Tensor", own: "Tensor") -> "Tensor":
-        """Leads the gradient of a `gather` back to this rank's rows, with no further exchange.
-
-        All ranks must take the same loss from it. Only one sees each row, so the gradient is
-        scaled to survive `average_gradients`.
-        """
-        whole = whole.clone()
-        whole[self.span(len(whole))] += _link(own, lambda gradient: gradient * self.count)
-        return whole
-
-    def average_gradients(self, module: "nn.Module") -> None:
-        if self.count == 1:
-            return
-        import torch
-
-        gradients = [weight.grad for weight in module.parameters() if weight.grad is not None]
-        means = self.mean(torch.cat([gradient.flatten() for gradient in gradients]))
-        sizes = [gradient.numel() for gradient in gradients]
-        for gradient, mean in zip(gradients, means.split(sizes), strict=True):
-            gradient.copy_(mean.view(gradient.shape))
-
-    @contextmanager
-    def one_batch_norm(self, module: "nn.Module") -> Iterator[None]:
-        """Inside, batch statistics are those of all ranks. `SyncBatchNorm` needs GPUs."""
-        from torch import nn
-
-        norms = [m for m in module.modules() if isinstance(m, nn.BatchNorm2d) and self.count > 1]
-        for norm in norms:
-            vars(norm)["forward"] = partial(self._normalise, norm)
-        try:
-            yield
-        finally:
-            for norm in norms:
-                del vars(norm)["forward"]
-
-    def _normalise(self, norm: "nn.BatchNorm2d", maps: "Tensor") -> "Tensor":
-        import torch
-
-        variance, mean = (m.double() for m in torch.var_mean(maps.float(), (0, 2, 3), correction=0))
-        moments = torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
-        rows, total, squares = self.sum(len(maps) * moments)
-        mean = total / rows
-        gain = norm.weight * (squares / rows - mean.square() + norm.eps).rsqrt()
-        mean, gain, bias = (part.float()[:, None, None] for part in (mean, gain, norm.bias))
-        return ((maps - mean) * gain + bias).to(maps.dtype)
+    share, join, lead = shard, all_gather, on_rank_zero
 
 
 ALONE = _current = Ranks()
@@ -148,12 +80,12 @@ _commands = numbers()
 
 
 def ranks() -> Ranks:
-    """Those at work on the present command."""
+    """Returns the ranks that are at work on the present command."""
     return _current
 
 
 def is_first_process() -> bool:
-    """Holds outside a command too."""
+    """The answer holds outside a command too."""
     return _launched().first
 
 
@@ -177,7 +109,7 @@ def joined() -> Iterator[None]:
     try:
         yield
         finished = True
-    except (InputError, OSError) as error:
+    except (InputError, MachineError, OSError) as error:
         with suppress(RuntimeError):
             store.compare_set(_FAILURE, "", str(error).encode(errors="replace").decode())
         raise
@@ -189,8 +121,8 @@ def joined() -> Iterator[None]:
     finally:
         _current, console.quiet = ALONE, quiet
         # NCCL would wait for the other ranks to leave too.
-        if finished or not _gpu_group.cache_info().currsize:
-            _gpu_group.cache_clear()
+        if finished or not gpu_group.cache_info().currsize:
+            gpu_group.cache_clear()
             distributed.destroy_process_group()
 
 
@@ -208,14 +140,15 @@ def _store() -> Any:
 
 
 @cache
-def _gpu_group() -> Any:
+def gpu_group() -> Any:
     """Only steps wait here, so NCCL, which may not notice a dead rank, can be less patient."""
     from torch import distributed
 
     return distributed.new_group(backend="nccl", timeout=timedelta(minutes=30))
 
 
-def _exchange(operation: str, *arguments: Any, **options: Any) -> None:
+def exchange(operation: str, *arguments: Any, **options: Any) -> None:
+    """Calls a collective of `torch.distributed`, and notices a rank that has stopped."""
     from torch import distributed
 
     try:
@@ -226,11 +159,3 @@ def _exchange(operation: str, *arguments: Any, **options: Any) -> None:
         return
     # Raised out here, since the first error's frames would keep this rank's connections open.
     raise _RankLostError(cause)
-
-
-def _link(tensor: "Tensor", change: Callable[["Tensor"], "Tensor"]) -> "Tensor":
-    """Zeros, through which a changed gradient reaches `tensor`."""
-    zeros = tensor - tensor.detach()
-    if zeros.requires_grad:
-        zeros.register_hook(change)
-    return zeros

@@ -1,1 +1,1 @@
-"""One loop, and the objectives that it minimises."""
+"""Training has one loop, and the bag sources, objectives and checkpoints that it works with."""

@@ -1,9 +1,10 @@
-"""All that a loop needs to go on from the middle of an epoch, exactly as it would have."""
+"""Checkpoints let a run go on after a stop, exactly as it would have gone on without one."""
 
 import math
+import shutil
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -13,12 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ctmil.runtime.ranks import Ranks
-from ctmil.runtime.tensors import read_if_whole, write_tensors
+from ctmil.runtime.executor import once
+from ctmil.runtime.ranks import Ranks, ranks
+from ctmil.runtime.tensors import Saved, nest, on_cpu, read_if_whole, unnest, write_tensors
 
 Batch = TypeVar("Batch")
 History = list[dict[str, float]]
-"""For each epoch, the mean of every term of the loss and, if there is one, `validation`."""
+"""Each epoch has the mean of every term of the loss and, if there is one, `validation`."""
 
 _INTERVAL_SECONDS = 60.0
 # On a slow disk, the interval grows to this many times what a checkpoint takes to write.
@@ -30,14 +32,49 @@ class Progress:
     steps: int = 0
     history: History = field(default_factory=list)
     losses: list[dict[str, float]] = field(default_factory=list)
-    """Of each step in the present epoch."""
+    """These are the losses of each step in the present epoch."""
     best_loss: float = math.inf
     best_epoch: int = 0
     best_state: dict[str, Tensor] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Checkpoints:
+    """An unfinished run keeps its work in a folder inside its output."""
+
+    out: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.out / "checkpoints"
+
+    def resume(self, name: str, work: Callable[[Path], Saved], group: Ranks | None = None) -> Saved:
+        """Returns the result of an earlier attempt, or else that of `work`.
+
+        The `group` does the work together. It is given the path for its loop's `Checkpoint`.
+        """
+        group = group or ranks()
+        finished = self.folder / f"{name}.safetensors"
+        if (saved := group.on_rank_zero(lambda: read_if_whole(finished))) is None:
+            saved = work(self.unfinished(name))
+            if group.first:
+                write_tensors(finished, saved.tensors, saved.details)
+                self.unfinished(name).unlink(missing_ok=True)
+        return saved
+
+    def unfinished(self, name: str) -> Path:
+        return self.folder / f"{name}.unfinished.safetensors"
+
+    @once
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
 class Checkpoint:
-    """`rng`, and torch's `generator` if it is given, must be all that the loop draws from."""
+    """It holds the state inside one loop.
+
+    `rng`, and torch's `generator` if it is given, must be all that the loop draws from.
+    """
 
     def __init__(
         self, path: Path, rng: np.random.Generator, generator: torch.Generator | None = None
@@ -49,7 +86,7 @@ class Checkpoint:
 
     @property
     def seconds(self) -> float:
-        """Spent on the loop, before any interruption too."""
+        """This much time was spent on the loop, before any interruption too."""
         return time.monotonic() - self._started
 
     def save_if_due(
@@ -72,15 +109,16 @@ class Checkpoint:
         self._due = now + max(_INTERVAL_SECONDS, _WORK_PER_WRITE * (time.monotonic() - now))
 
     def restore(
-        self, module: nn.Module, optimiser: torch.optim.Optimizer, ranks: Ranks
+        self, module: nn.Module, optimiser: torch.optim.Optimizer, group: Ranks
     ) -> Progress:
         """Without a whole checkpoint, nothing changes and the loop starts afresh."""
-        if (saved := ranks.lead(lambda: read_if_whole(self.path))) is None:
+        if (saved := group.on_rank_zero(lambda: read_if_whole(self.path))) is None:
             return Progress()
-        tensors, details = saved.tensors, saved.details
-        module.load_state_dict(part(tensors, "module"))
+        # These are copies, since Windows cannot replace a file that is still mapped into memory.
+        tensors, details = on_cpu(saved.tensors), saved.details
+        module.load_state_dict(unnest(tensors, "module"))
         for index, weight in enumerate(_weights(optimiser)):
-            for name, value in part(tensors, f"optimiser.{index}").items():
+            for name, value in unnest(tensors, f"optimiser.{index}").items():
                 # Fused optimisers take for granted that a moment is laid out like its weight.
                 like = weight if value.shape == weight.shape else value.to(weight.device)
                 optimiser.state[weight][name] = torch.empty_like(like).copy_(value)
@@ -88,7 +126,7 @@ class Checkpoint:
             self._generator.set_state(tensors["generator/state"])
         self._rng.state, self._before_epoch = details["rng"], details["rng_before_epoch"]
         self._started -= details["seconds"]
-        return Progress(**details["progress"] | {"best_state": part(tensors, "best")})
+        return Progress(**details["progress"] | {"best_state": unnest(tensors, "best")})
 
     def remaining(
         self, epochs: Iterable[Iterable[Batch]], progress: Progress
@@ -107,16 +145,6 @@ class Checkpoint:
         for batches in epochs:
             yield batches
             self._before_epoch = self._rng.state
-
-
-def nest(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    return {f"{name}/{key}": value for name, of in parts.items() for key, value in of.items()}
-
-
-def part(tensors: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
-    """Undoes `nest`."""
-    prefix = f"{name}/"
-    return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
 
 
 def _weights(optimiser: torch.optim.Optimizer) -> list[Tensor]:

@@ -1,43 +1,50 @@
-"""The loop that trains every network."""
+"""This one loop trains every network."""
 
 import copy
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ctmil.errors import InputError
 from ctmil.runtime.progress import Advance
-from ctmil.runtime.ranks import Ranks
 from ctmil.training.checkpoint import Checkpoint, History, Progress
+from ctmil.training.parallel import DataParallel
 
-Batch = TypeVar("Batch", contravariant=True)
+Batch = TypeVar("Batch")
 
 
-class Objective(Protocol[Batch]):
-    @property
-    def module(self) -> nn.Module:
-        """Everything that learns."""
+class Objective(ABC, Generic[Batch]):
+    """An objective says what learns, and what it minimises on a batch."""
 
-    @property
-    def ranks(self) -> Ranks:
-        """Those that take each step together. Their losses and gradients are averaged."""
+    module: nn.Module
+    parallel = DataParallel()
+
+    @abstractmethod
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Returns the named terms of the loss."""
 
     def differentiate(self, batch: Batch) -> Mapping[str, Tensor]:
-        """Named terms of the loss, after `backward` on them."""
+        losses = self.losses(batch)
+        torch.stack(list(losses.values())).sum().backward()
+        return losses
 
-    def after_step(self) -> None: ...
+    def after_step(self) -> None:
+        """By default nothing follows a step."""
 
-    def validation_loss(self) -> float | None: ...
+    def validation_loss(self) -> float | None:
+        """Without one, the last step's weights are kept."""
+        return None
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     steps: int
-    """In all epochs together."""
+    """It counts the steps of all epochs together."""
     cosine: bool = True
     keep_best: bool = False
     patience: int | None = None
@@ -46,50 +53,45 @@ class Plan:
         return (1 + math.cos(math.pi * step / self.steps)) / 2 if self.cosine else 1
 
 
-def backward(losses: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    torch.stack(list(losses.values())).sum().backward()
-    return losses
-
-
 def fit(
     objective: Objective[Batch],
     optimiser: torch.optim.Optimizer,
     epochs: Iterable[Iterable[Batch]],
-    plan: Plan,
+    schedule: Schedule,
     advance: Advance,
     checkpoint: Checkpoint | None = None,
 ) -> History:
     """`advance` is given fractions that add up to 1."""
-    module, ranks, progress = objective.module, objective.ranks, Progress()
+    module, group, progress = objective.module, objective.parallel.group, Progress()
     if checkpoint:
-        progress = checkpoint.restore(module, optimiser, ranks)
+        progress = checkpoint.restore(module, optimiser, group)
         epochs = checkpoint.remaining(epochs, progress)
-        advance(progress.steps / plan.steps)
+        advance(progress.steps / schedule.steps)
     for epoch, batches in enumerate(epochs, len(progress.history)):
         for batch in batches:
-            for group in optimiser.param_groups:
-                rate = group.setdefault("initial_lr", group["lr"])
-                group["lr"] = rate * plan.rate_factor(progress.steps)
+            for weights in optimiser.param_groups:
+                rate = weights.setdefault("initial_lr", weights["lr"])
+                weights["lr"] = rate * schedule.rate_factor(progress.steps)
             progress.losses.append(_step(objective, optimiser, batch, epoch))
             progress.steps += 1
-            if checkpoint and ranks.first:
+            if checkpoint and group.first:
                 checkpoint.save_if_due(progress, module, optimiser)
-            advance(1 / plan.steps)
+            advance(1 / schedule.steps)
         steps, progress.losses = progress.losses, []
         progress.history.append({n: sum(step[n] for step in steps) / len(steps) for n in steps[0]})
         if (own := objective.validation_loss()) is None:
             continue
         # Ranks that rounded differently must still stop at the same epoch.
-        validation = _finite(ranks.join([own])[0], "validation", epoch)
+        validation = _finite(group.all_gather([own])[0], "validation", epoch)
         progress.history[-1]["validation"] = validation
         if validation < progress.best_loss:
             progress.best_loss, progress.best_epoch = validation, epoch
-            progress.best_state = copy.deepcopy(module.state_dict()) if plan.keep_best else {}
-        elif plan.patience and epoch - progress.best_epoch >= plan.patience:
+            progress.best_state = copy.deepcopy(module.state_dict()) if schedule.keep_best else {}
+        elif schedule.patience and epoch - progress.best_epoch >= schedule.patience:
             break
     if progress.best_state:
         module.load_state_dict(progress.best_state)
-    advance(1 - progress.steps / plan.steps)
+    advance(1 - progress.steps / schedule.steps)
     return progress.history
 
 
@@ -97,10 +99,10 @@ def _step(
     objective: Objective[Batch], optimiser: torch.optim.Optimizer, batch: Batch, epoch: int
 ) -> dict[str, float]:
     losses = {
-        name: _finite(objective.ranks.mean(loss.detach()).item(), name, epoch)
+        name: _finite(objective.parallel.mean(loss.detach()).item(), name, epoch)
         for name, loss in objective.differentiate(batch).items()
     }
-    objective.ranks.average_gradients(objective.module)
+    objective.parallel.average_gradients(objective.module)
     optimiser.step()
     optimiser.zero_grad()
     objective.after_step()

@@ -1,4 +1,4 @@
-"""Prepared images and frozen features, in the cache by content and settings.
+"""The store keeps prepared images and frozen features in the cache, by content and settings.
 
 Training reads them from disk as it needs them, so memory does not grow with the cohort.
 """
@@ -6,7 +6,7 @@ Training reads them from disk as it needs them, so memory does not grow with the
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -14,35 +14,23 @@ from torch import Tensor
 
 from ctmil.cohort import Case
 from ctmil.config.inputs import Reading
-from ctmil.model import encode
-from ctmil.model.cells import even_placement
 from ctmil.networks import Encoder
 from ctmil.networks.chunks import FEATURE_CHUNK_SLICES
-from ctmil.networks.encoder import NoEncoder
 from ctmil.preprocessing.placement import Placement, Span
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.cache import cache_path
 from ctmil.runtime.device import Runtime
+from ctmil.runtime.executor import map_scans, stop_if_abandoned
 from ctmil.runtime.memory import release_stranded_memory
-from ctmil.runtime.prefetch import prefetch
-from ctmil.runtime.progress import track
-from ctmil.runtime.ranks import ranks
-from ctmil.runtime.tensors import (
-    digest,
-    read_if_whole,
-    write_tensors,
-)
-from ctmil.runtime.workers import stop_if_abandoned
+from ctmil.runtime.tensors import digest, read_if_whole, write_tensors
 from ctmil.scans import Scan, ScanSummary
 from ctmil.scans.embeddings import read_embeddings, summarise_embeddings
-from ctmil.training.views import Mirrored, View, WithLesions
-
-_NOUNS = {type(None): "scans", Mirrored: "mirror images", WithLesions: "planted lesions"}
+from ctmil.training.views import View
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """One scan's images or features: a file whose last bytes are a tensor with slices first."""
+    """One scan's images or features are a file whose last bytes are a tensor, slices first."""
 
     path: Path
     shape: tuple[int, ...]
@@ -51,7 +39,7 @@ class Stored:
 
     @classmethod
     def open(cls, path: Path) -> "Stored | None":
-        """None if the entry is missing or damaged."""
+        """Returns None if the entry is missing or damaged."""
         if (saved := read_if_whole(path)) is None:
             return None
         values = saved.tensors["values"]
@@ -69,7 +57,7 @@ class Stored:
 
     @cached_property
     def moments(self) -> Tensor:
-        """[3, feature]: the count, sum and sum of squares over all positions."""
+        """[3, feature] holds the count, the sum and the sum of squares over all positions."""
         total = torch.zeros(3, self.shape[-1], dtype=torch.float64)
         for start in range(0, self.shape[0], FEATURE_CHUNK_SLICES):
             rows = self.read(start, FEATURE_CHUNK_SLICES).flatten(0, -2).float()
@@ -82,11 +70,11 @@ class Stored:
 
 
 Part = tuple[Stored, int, int]
-"""A scan, the first of some slices in it, and their number."""
+"""A part is a scan, the first of some slices in it, and their number."""
 
 
 def read_parts(parts: Sequence[Part]) -> Tensor:
-    """End to end, straight into one tensor."""
+    """Reads the parts end to end, straight into one tensor."""
     # Whatever a worker does for long, it reads as it goes.
     stop_if_abandoned()
     release_stranded_memory()
@@ -109,36 +97,33 @@ class Store:
     runtime: Runtime
 
     def images(self, cases: Sequence[Case], view: View | None = None) -> dict[Case, Stored]:
-        own = ranks().share(cases)
-        stored = prefetch(partial(self.image, view=view), own)
-        stored = track(stored, f"Preparing {_NOUNS[type(view)]}", len(own))
-        return dict(zip(cases, ranks().join(stored), strict=True))
+        title = f"Preparing {view.title if view else 'scans'}"
+        stored = map_scans(title, cases, lambda case: self.image(case, view), lambda one: one)
+        return dict(zip(cases, stored, strict=True))
 
     def features(
         self, cases: Sequence[Case], encoder: Encoder, view: View | None = None
     ) -> dict[Case, Stored]:
-        if isinstance(encoder, NoEncoder):
-            return self.images(cases)
-        ignored = {"weights", "frozen", "int8", "allow_seen_scans"}
-        arithmetic = f"{self.runtime}{', int8' * (self.runtime.integers and bool(encoder.int8))}"
-        layout = encoder.settings.model_dump(exclude=ignored)
-        network = (layout, digest(encoder.state_dict()), arithmetic)
-        own = ranks().share(cases)
-        paths = {
-            case: cache_path("features", _key(self.recipe, case.summary, view), network)
-            for case in own
-        }
-        found = {case: entry for case in own if (entry := Stored.open(paths[case]))}
-        if missing := [case for case in own if case not in found]:
-            ready = prefetch(partial(self.image, view=view), missing)
-            ready = track(ready, f"Encoding {_NOUNS[type(view)]}", len(missing))
-            for case, images in zip(missing, ready, strict=True):
-                maps = encode(encoder, images.read()[:, : encoder.channels], self.runtime)
-                found[case] = Stored.write(paths[case], maps, images.placement)
-        return dict(zip(cases, ranks().join(found[case] for case in own), strict=True))
+        layout = encoder.settings.model_dump(exclude={"weights", "frozen", "allow_seen_scans"})
+        network = (layout, digest(encoder.state_dict()), str(self.runtime))
+
+        def look_up(case: Case) -> tuple[Path, Stored]:
+            """Finds the features, or else the images to make them from."""
+            path = cache_path("features", _key(self.recipe, case.summary, view), network)
+            return path, Stored.open(path) or self.image(case, view)
+
+        def encode(looked_up: tuple[Path, Stored]) -> Stored:
+            path, found = looked_up
+            if found.path == path:
+                return found
+            maps = encoder.encode_scan(found.read()[:, : encoder.channels], self.runtime)
+            return Stored.write(path, maps, found.placement)
+
+        title = f"Encoding {view.title if view else 'scans'}"
+        return dict(zip(cases, map_scans(title, cases, look_up, encode), strict=True))
 
     def image(self, case: Case, view: View | None = None) -> Stored:
-        """For a case that has embeddings, those."""
+        """For a case that has embeddings, it returns those."""
         if case.summary.embedded:
             return _embeddings(case)
         path = cache_path("images", _key(self.recipe, case.summary, view))
@@ -168,5 +153,5 @@ def _embeddings(case: Case) -> Stored:
     values = read_embeddings(source.embeddings, source.name)
     if summarise_embeddings(source, values, None).embedded != summary.embedded:
         raise case.changed()
-    placement = even_placement(values.shape[1:3], summary.shape[1:])
+    placement = Placement.even(values.shape[1:3], summary.shape[1:])
     return Stored.write(path, torch.from_numpy(values), placement)

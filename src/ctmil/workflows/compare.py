@@ -1,39 +1,38 @@
-"""`ctmil compare`: several recipes on the same folds, over several seeds."""
+"""`ctmil compare` runs several recipes on the same folds, over several seeds."""
 
 import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import pandas as pd
 import xxhash
 from torch import nn
 
-from ctmil.cohort import Cohort, Labels, read_labels
+from ctmil.cohort import read_labels
 from ctmil.cohort.tasks import apply_task
 from ctmil.config.grids import Variant, list_variants
-from ctmil.config.loading import changed, flatten, load_settings, read_toml
+from ctmil.config.loading import changed, given_values, load_settings
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
-from ctmil.model.pretrained import ENCODER_FILE
+from ctmil.methods.pcrl.storage import ENCODER_FILE
 from ctmil.report.text import Summary
 from ctmil.runtime.cache import using_cache
+from ctmil.runtime.executor import once
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
 from ctmil.runtime.progress import say
-from ctmil.runtime.ranks import ranks
 from ctmil.runtime.tensors import digest
 from ctmil.scans.embeddings import Inputs
+from ctmil.training.checkpoint import Checkpoints
 from ctmil.workflows.calling.command import command
 from ctmil.workflows.calling.options import Options, PathLike, changes_from
-from ctmil.workflows.fitting.cross_validation import cross_validate
-from ctmil.workflows.fitting.job import plan_job
-from ctmil.workflows.fitting.resuming import Checkpoints
-from ctmil.workflows.fitting.starting import choose_start
 from ctmil.workflows.intake.survey import admit, cohort_fingerprint, gather, recipe_for
+from ctmil.workflows.planning import plan_experiment
 from ctmil.workflows.publishing.comparison import Run, summarise, write_comparison
-from ctmil.workflows.train import write_run
+from ctmil.workflows.starting import choose_encoder
+from ctmil.workflows.train import run_experiment, write_tables
 
 _DEFAULT_SEEDS = 3
 
@@ -64,6 +63,7 @@ def compare(
 ) -> Compared:
     """Differences are from the first recipe of each task. Finished runs are not made again.
 
+    `preset` takes a list like `presets`, or one name that all the recipes share.
     `sweep` holds `KEY=A,B,C`; `grid` is a ready-made grid's name or a TOML file; `encoder` is the
     output of `pretrain`, for the rows of a grid that need one. `trunk` replaces the trunk of
     every recipe.
@@ -72,8 +72,13 @@ def compare(
     refuse_if_taken(folder)
     if seeds < 1:
         raise InputError("--seeds is how many seeds to run, and must be at least 1.")
+    if not isinstance(preset := options.get("preset") or "", str):
+        presets, options["preset"] = preset, None
     variants = list_variants(presets, sweep, grid, encoder)
-    recipes = {variant.name: _settings(variant, options) for variant in variants}
+    given = {variant.name: _given(variant, options) for variant in variants}
+    recipes = {
+        v.name: _settings(v.preset or options.get("preset"), given[v.name]) for v in variants
+    }
     first = next(iter(recipes.values()))
     if len({_inputs(settings) for settings in recipes.values()}) > 1:
         raise InputError(
@@ -94,32 +99,45 @@ def compare(
     places: dict[str, list[Path]] = {}
     weights = _weights(recipes.values())
     if trunk is not None:
-        _, start = choose_start(first, cohort, recipe_for(first, cohort), trunk)
+        _, start = choose_encoder(first, (), cohort, recipe_for(first, cohort), trunk)
         weights.append(digest(start.encoder.state_dict()))
-    job = fingerprint("compare", recipes, cohort_fingerprint(cohort), *weights)
+    known_by = {name: settings.without_hardware() for name, settings in recipes.items()}
+    job = fingerprint("compare", known_by, cohort_fingerprint(cohort), *weights)
+
+    def run(name: str, seed: int, place: Path) -> None:
+        checkpoints = Checkpoints(place)
+        # scans.csv is written last, so a run that has it is whole.
+        if not once((place / "scans.csv").exists)():
+            settings = changed(recipes[name], {"seed": seed})
+            experiment = plan_experiment(settings, given[name], cohorts[name], table.targets, trunk)
+            with using_cache():
+                write_tables(place, experiment, run_experiment(experiment, checkpoints))
+        checkpoints.clear()
+
     with claim(folder, job):
         for offset in range(seeds):
-            for index, (name, settings) in enumerate(recipes.items(), 1):
+            for index, name in enumerate(recipes, 1):
                 seed = first.seed + offset
                 say(f"{name} ({index} of {len(recipes)}), seed {seed}")
                 slug = re.sub(r"[^\w.]+", "-", name).strip("-")[:80]
                 place = folder / "runs" / f"{index:02}-{slug}" / f"seed-{seed}"
-                _run(place, changed(settings, {"seed": seed}), cohorts[name], table, trunk)
+                run(name, seed, place)
                 places.setdefault(name, []).append(place)
 
         def write() -> Compared:
             runs = {name: [_read(p, recipes[name]) for p in of] for name, of in places.items()}
             return Compared(folder, write_comparison(folder, runs))
 
-        return ranks().lead(write)
+        return once(write)()
 
 
-def _settings(variant: Variant, options: Options) -> Settings:
+def _given(variant: Variant, options: Options) -> dict[str, Any]:
     """The user's changes override what a grid shares, but not what tells its rows apart."""
-    config = options.get("config")
-    from_file = flatten(read_toml(Path(config))) if config else {}
-    changes = {**variant.shared, **from_file, **changes_from(options), **variant.own}
-    settings = load_settings(variant.preset or options.get("preset"), changes=changes)
+    return variant.shared | given_values(options.get("config"), changes_from(options)) | variant.own
+
+
+def _settings(preset: str | None, given: dict[str, Any]) -> Settings:
+    settings = load_settings(preset, changes=given)
     if settings.validation.fold_seed is None:
         settings = changed(settings, {"validation.fold_seed": settings.seed})
     return settings
@@ -131,23 +149,10 @@ def _inputs(settings: Settings) -> str:
 
 
 def _weights(recipes: Iterable[Settings]) -> list[str]:
-    """What the local weights files hold, which can change while their names stay."""
+    """Hashes the local weights files, which can change while their names stay."""
     names = {settings.trunk.weights for settings in recipes} - {"pretrained", "random"}
     files = [path / ENCODER_FILE if path.is_dir() else path for path in sorted(map(Path, names))]
     return [xxhash.xxh3_128_hexdigest(file.read_bytes()) for file in files if file.is_file()]
-
-
-def _run(
-    folder: Path, settings: Settings, cohort: Cohort, table: Labels, own: nn.Module | None
-) -> None:
-    checkpoints = Checkpoints(folder)
-    # scans.csv is written last, so a run that has it is whole.
-    if not ranks().lead((folder / "scans.csv").exists):
-        job = plan_job(settings, cohort, own)
-        with using_cache():
-            trained = cross_validate(job, table.targets, checkpoints)
-            ranks().lead(lambda: write_run(folder, job, trained))
-    ranks().lead(checkpoints.clear)
 
 
 def _read(folder: Path, settings: Settings) -> Run:

@@ -1,11 +1,11 @@
-"""`ctmil demo`: the ordinary pipeline on a phantom cohort."""
+"""`ctmil demo` runs the ordinary pipeline on a phantom cohort."""
 
 from pathlib import Path
 
 from ctmil.config.loading import Changes, parse_changes
+from ctmil.runtime.executor import once
 from ctmil.runtime.files import atomic, claim, fingerprint
 from ctmil.runtime.progress import console, say
-from ctmil.runtime.ranks import ranks
 from ctmil.scans.phantoms import write_cohort
 from ctmil.workflows.calling.command import command
 from ctmil.workflows.calling.options import Options, PathLike, settings_from
@@ -24,16 +24,17 @@ def demo(out: PathLike = "ctmil-demo", *, seed: int | None = None, set: Changes 
     changes = _BRIEF | parse_changes(set)
     folder, options = Path(out), Options(label="lesion", seed=seed, set=changes)
     settings = settings_from(options)
-    with claim(folder, fingerprint("demo", settings)):
+    with claim(folder, fingerprint("demo", settings.without_hardware())):
         say(f"Writing {_SCANS} phantom head scans to {folder / 'data'}")
         data = folder / "data"
-        ranks().lead(lambda: _write_phantoms(data, settings.seed))
+        _write_phantoms(data, settings.seed)
         scans, labels = data / "scans", data / "slices.csv"
         checked = check(scans, labels, out=folder / "check", **options)
         console.print(checked.summary(), crop=False)
         return train(scans, labels, out=folder / "run", masks=data / "masks", **options)
 
 
+@once
 def _write_phantoms(folder: Path, seed: int) -> None:
     if not folder.exists():
         with atomic(folder) as partial:

@@ -1,4 +1,4 @@
-"""`ctmil evaluate`: an external test, with the model's own calibration and threshold."""
+"""`ctmil evaluate` runs an external test, with the model's own calibration and threshold."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,8 +10,8 @@ from torch import nn
 from ctmil.cohort import Cohort, read_labels
 from ctmil.model import Prediction
 from ctmil.runtime.cache import using_cache
+from ctmil.runtime.executor import once
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
-from ctmil.runtime.ranks import ranks
 from ctmil.scans.embeddings import Inputs
 from ctmil.training.store import keep_images
 from ctmil.workflows.calling.command import command
@@ -39,8 +39,8 @@ def evaluate(
     refuse_if_taken(folder)
     extras, rest = split_extras(options, StudyOptions)
     scorer = Scorer.open(Path(run), rest, trunk)
-    description, settings = scorer.model.description, scorer.settings
-    table = read_labels(labels, settings.table, targets=description.label_columns)
+    config, settings = scorer.model.config, scorer.settings
+    table = read_labels(labels, settings.table, targets=config.label_columns)
     with using_cache():
         cohort = gather(
             scans,
@@ -48,16 +48,14 @@ def evaluate(
             settings,
             split=False,
             with_scans=options.get("with_scans"),
-            keep=None if description.embedding_shape else partial(keep_images, scorer.recipe),
+            keep=None if config.embedding_shape else partial(keep_images, scorer.recipe),
         )
         admit(cohort)
         scorer.refuse_unfit(cohort)
-        study = plan_study(cohort, description.label_columns, settings, extras)
+        study = plan_study(cohort, config.label_columns, settings, extras)
         with claim(folder, fingerprint("evaluate", scorer.fingerprint, cohort_fingerprint(cohort))):
             found = scorer.score_cases(cohort.cases)
-            return ranks().lead(
-                lambda: publish(folder, _scored(scorer, cohort, found), extras, study)
-            )
+            return once(lambda: publish(folder, _scored(scorer, cohort, found), extras, study))()
 
 
 def _scored(scorer: Scorer, cohort: Cohort, found: Sequence[Prediction]) -> Scored:
@@ -71,7 +69,7 @@ def _scored(scorer: Scorer, cohort: Cohort, found: Sequence[Prediction]) -> Scor
     return Scored(
         cohort,
         predictions,
-        scorer.model.description,
+        scorer.model.config,
         scorer.recipe,
         scorer.settings,
         details={"cautions": cautions},

@@ -1,4 +1,4 @@
-"""`ctmil export`: a model as one ONNX file."""
+"""`ctmil export` writes a model as one ONNX file."""
 
 import json
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from torch import nn
 from torch.onnx import OnnxExporterError
 
 from ctmil.errors import InputError
-from ctmil.model import Description, Model, load
+from ctmil.model import Model, ModelConfig, load
 from ctmil.model.graph import build_graph
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.report.text import Summary
@@ -29,7 +29,7 @@ _MOST_BYTES = 2 * 10**9
 class Exported:
     out: Path
     shapes: dict[str, str]
-    """Of the graph's input and its outputs."""
+    """These are the shapes of the graph's input and outputs."""
     metadata: dict[str, Any]
     ok: bool = True
 
@@ -45,7 +45,7 @@ def export(run: PathLike, *, out: PathLike, trunk: nn.Module | None = None) -> E
     path = Path(out)
     _refuse_other_work(path)
     model = load(run, set={"hardware.device": "cpu", "hardware.precision": "float32"}, trunk=trunk)
-    if model.description.embedding_shape:
+    if model.config.embedding_shape:
         raise InputError(
             f"{run}: this model takes embeddings, and an export starts from images. Use "
             "ctmil.load(run).predict(array), or train on the scans with your encoder as trunk=."
@@ -58,10 +58,10 @@ def export(run: PathLike, *, out: PathLike, trunk: nn.Module | None = None) -> E
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise InputError(
             f"{run}: PyTorch cannot export this model, whose trunk is "
-            f"{model.description.trunk.name} ({cause}). Upgrade torch and onnxscript, or train "
+            f"{model.config.trunk.name} ({cause}). Upgrade torch and onnxscript, or train "
             "with another trunk.name."
         ) from error
-    metadata = _metadata(model.description)
+    metadata = _metadata(model.config)
     proto.producer_name, proto.producer_version = _PRODUCER, version("ctmil")
     onnx.helper.set_model_props(proto, {_PRODUCER: json.dumps(metadata)})
     _refuse_other_work(path)
@@ -88,7 +88,7 @@ def _is_export(path: Path) -> bool:
 
 
 def _refuse_too_large(model: Model, run: PathLike) -> None:
-    networks = [*model.encoders, *(member.head for fold in model.members for member in fold)]
+    networks = [*model.encoders, *(member.network for fold in model.members for member in fold)]
     size = sum(tensor.nbytes for network in networks for tensor in network.state_dict().values())
     if size > _MOST_BYTES:
         raise InputError(
@@ -98,8 +98,8 @@ def _refuse_too_large(model: Model, run: PathLike) -> None:
         )
 
 
-def _metadata(model: Description) -> dict[str, Any]:
-    """Named one by one, since the description also tells of the training scans."""
+def _metadata(model: ModelConfig) -> dict[str, Any]:
+    """The keys are named one by one, since the config also tells of the training scans."""
     slice_thresholds = zip(model.slice_rule.thresholds, model.slice_labelled, strict=True)
     return {
         "format": 1,
@@ -116,7 +116,7 @@ def _metadata(model: Description) -> dict[str, Any]:
 
 
 def _preparation(recipe: Recipe) -> dict[str, str]:
-    """The recipe in words, for a reader without ctmil."""
+    """Puts the recipe in words, for a reader without ctmil."""
     subject = "the body's box over all slices" if recipe.crop else "the whole image"
     side = "3% more than its longer side" if recipe.crop else "its longer side"
     if recipe.field_of_view_mm:

@@ -1,17 +1,17 @@
-"""`ctmil predict`: apply a model to new scans."""
+"""`ctmil predict` applies a model to new scans."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
 from torch import nn
 
 from ctmil.cohort import Surveyed, assemble
-from ctmil.cohort.sources import find_sources
+from ctmil.cohort.sources import search_sources
 from ctmil.errors import InputError
 from ctmil.model import Prediction
+from ctmil.runtime.executor import once
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
-from ctmil.runtime.ranks import ranks
 from ctmil.scans import ScanSource
 from ctmil.scans.embeddings import Inputs
 from ctmil.workflows.calling.command import command
@@ -39,13 +39,13 @@ def predict(
     refuse_if_taken(folder)
     extras, rest = split_extras(options, MapOptions)
     scorer = Scorer.open(Path(run), rest, trunk)
-    sources = find_sources(scans, options.get("with_scans"))
+    search = search_sources(scans, options.get("with_scans"), scorer.settings.reading.series)
+    sources = search.sources
     refuse_without_pixels(sources, extras)
-    # Known before any scan is read, so that a taken folder is refused before the work.
+    # They are known before any scan is read, so a taken folder is refused before the work.
     files = fingerprint([_stamp(source, scorer) for source in sources])
     with claim(folder, fingerprint("predict", scorer.fingerprint, files)):
-        surveyed, by_name = scorer.score(sources)
-        return ranks().lead(lambda: _write(folder, scorer, surveyed, by_name, extras, report))
+        return _write(folder, scorer, scorer.score(sources), search.skipped, extras, report)
 
 
 def _stamp(source: ScanSource, scorer: Scorer) -> object:
@@ -55,23 +55,25 @@ def _stamp(source: ScanSource, scorer: Scorer) -> object:
     return source.name, survey(source, scorer.settings.reading).summary
 
 
+@once
 def _write(
     folder: Path,
     scorer: Scorer,
-    surveyed: Sequence[Surveyed],
-    by_name: Mapping[str, Prediction],
+    outcomes: Sequence[tuple[Surveyed, Prediction | None]],
+    skipped: Sequence[str],
     extras: Extras,
     report: bool,
 ) -> Results:
-    failures = {found.source.name: found.error for found in surveyed if found.error}
-    read = [found for found in surveyed if found.summary]
-    cohort = assemble(read, None, folds=None, seed=0)
+    failures = {found.source.name: found.error for found, _ in outcomes if found.error}
+    by_name = {found.source.name: prediction for found, prediction in outcomes if prediction}
+    read = [found for found, prediction in outcomes if prediction]
+    cohort = assemble(read, None, folds=None, seed=0, skipped=skipped)
     tell(remarks(cohort))
     predictions = {case: by_name[case.name] for case in cohort.cases}
     scored = Scored(
         cohort,
         predictions,
-        scorer.model.description,
+        scorer.model.config,
         scorer.recipe,
         scorer.settings,
         failures=failures,

@@ -1,4 +1,4 @@
-"""`ctmil pretrain`: PCRL on unlabelled scans."""
+"""`ctmil pretrain` runs PCRL on unlabelled scans."""
 
 import json
 from collections.abc import Sequence
@@ -12,30 +12,27 @@ import torch
 from numpy.typing import NDArray
 from pydantic_core import to_jsonable_python
 
-from ctmil.cohort import Case, read_labels
+from ctmil.cohort import Case, Cohort, read_labels
 from ctmil.config.loading import changed, read_toml, to_toml
 from ctmil.errors import InputError
-from ctmil.model.pretrained import ENCODER_FILE, write_encoder
-from ctmil.networks import PCRL
+from ctmil.methods.pcrl.corpus import Corpus
+from ctmil.methods.pcrl.fitting import run_pcrl
+from ctmil.methods.pcrl.network import PCRL
+from ctmil.methods.pcrl.probes import Probe, probe
+from ctmil.methods.pcrl.storage import ENCODER_FILE, write_encoder
 from ctmil.report.sheets import write_sheet
 from ctmil.report.text import Summary
 from ctmil.runtime.cache import using_cache
 from ctmil.runtime.device import seeded
+from ctmil.runtime.executor import once
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken, write_json, write_text
 from ctmil.runtime.progress import say
-from ctmil.runtime.ranks import ranks
-from ctmil.runtime.tensors import (
-    read_if_whole,
-)
-from ctmil.training.checkpoint import History
-from ctmil.training.pretraining import Corpus
-from ctmil.training.probes import Probe, probe
+from ctmil.runtime.tensors import read_if_whole
+from ctmil.training.checkpoint import Checkpoints, History
 from ctmil.workflows.calling.command import command
 from ctmil.workflows.calling.options import Options, PathLike, settings_from
-from ctmil.workflows.fitting.job import Job, plan_job
-from ctmil.workflows.fitting.pretraining import gather_corpus, run_pcrl
-from ctmil.workflows.fitting.resuming import Checkpoints
 from ctmil.workflows.intake.survey import admit, gather
+from ctmil.workflows.starting import Start, open_source, run_fingerprint
 
 _DEFAULT_STEPS = 10_000
 _PROBE_PATCHES = 1024
@@ -78,23 +75,28 @@ def pretrain(
         cases = tuple(by_name.get(case.name, case) for case in cohort.cases)
         cohort = replace(cohort, cases=cases)
     admit(cohort)
-    job = plan_job(settings, cohort)
-    with claim(folder, fingerprint("pretrain", job.fingerprint)), using_cache():
+    start = open_source(settings, (), cohort)
+    settings, source = start.settings, start.source
+    job = fingerprint("pretrain", run_fingerprint(settings, cohort, source))
+    with claim(folder, job), using_cache():
         checkpoints = Checkpoints(folder)
-        if metrics := ranks().lead(lambda: _read_back(folder)):
+        if metrics := _read_back(folder):
             say(f"{folder} holds this encoder already.")
         else:
             kept = [~_left_out(case) for case in cohort.cases]
-            corpus = gather_corpus(job, cohort.cases, kept)
-            network, history = run_pcrl(job, corpus, checkpoints.unfinished("encoder"))
-            metrics = ranks().lead(lambda: _write(folder, job, kept, corpus, network, history))
-        ranks().lead(checkpoints.clear)
+            corpus = Corpus.of(list(source.images().values()), kept, settings)
+            runtime, checkpoint_path = source.store.runtime, checkpoints.unfinished("encoder")
+            network, history = run_pcrl(source.encoder, corpus, settings, runtime, checkpoint_path)
+            metrics = _write(folder, start, cohort, kept, corpus, network, history)
+        checkpoints.clear()
     return Pretrained(folder, metrics)
 
 
+@once
 def _write(
     folder: Path,
-    job: Job,
+    start: Start,
+    cohort: Cohort,
     kept: Sequence[NDArray[np.bool_]],
     corpus: Corpus,
     network: PCRL,
@@ -103,35 +105,36 @@ def _write(
     """The encoder comes last, so a folder that has it has the rest."""
     from ctmil.report.curves import write_loss_curves
 
-    with seeded(job.settings.seed):
-        before = _probe(job, PCRL(job.start.encoder, corpus.side, 1), corpus)
-    after = _probe(job, network, corpus)
-    used = [case for case, slices in zip(job.cohort.cases, kept, strict=True) if slices.any()]
+    with seeded(start.settings.seed):
+        before = _probe(start, PCRL(start.source.encoder, corpus.side, 1), corpus)
+    after = _probe(start, network, corpus)
+    used = [case for case, slices in zip(cohort.cases, kept, strict=True) if slices.any()]
     metrics = {
         "scans": len(used),
         "slices": len(corpus.slices),
         "slices_left_out": sum(int((~slices).sum()) for slices in kept),
-        "exclusions": to_jsonable_python(job.cohort.exclusions),
+        "exclusions": to_jsonable_python(cohort.exclusions),
         "before": _figures(before),
         "after": _figures(after),
         "history": history,
     }
-    write_text(folder / "config.toml", to_toml(job.settings))
+    write_text(folder / "config.toml", to_toml(start.settings))
     write_json(folder / "metrics.json", metrics)
-    write_loss_curves(folder / "losses.svg", history, job.settings.pretraining.steps)
+    write_loss_curves(folder / "losses.svg", history, start.settings.pretraining.steps)
     tiles = [
         (name if index == 0 else "", (image[0].clip(0, 1) * 255).astype(np.uint8))
         for name, images in after.pictures.items()
         for index, image in enumerate(images[:_SHEET_PATCHES])
     ]
     write_sheet(folder / "patches.png", tiles, _SHEET_PATCHES, side=96)
-    seen = {case.summary.content_hash for case in used} | job.start.seen_scans
+    seen = {case.summary.content_hash for case in used} | start.seen_scans
     write_encoder(folder / ENCODER_FILE, network.ordinary.encoder, seen)
     return metrics
 
 
+@once
 def _read_back(folder: Path) -> dict[str, Any]:
-    """The figures of a finished run, and otherwise none."""
+    """Returns the figures of a finished run, and otherwise none."""
     with suppress(OSError, ValueError):
         if read_if_whole(folder / ENCODER_FILE):
             return dict(json.loads((folder / "metrics.json").read_bytes()))
@@ -139,7 +142,7 @@ def _read_back(folder: Path) -> dict[str, Any]:
 
 
 def _left_out(case: Case) -> NDArray[np.bool_]:
-    """Positive slices, or every slice that may be the cause of a positive scan."""
+    """Marks the positive slices, or every slice that may be the cause of a positive scan."""
     positive = case.labels == 1
     slices = case.slice_labels
     if slices is None:
@@ -148,10 +151,10 @@ def _left_out(case: Case) -> NDArray[np.bool_]:
     return np.asarray(((slices == 1) | (unexplained & np.isnan(slices))).any(axis=1))
 
 
-def _probe(job: Job, network: PCRL, corpus: Corpus) -> Probe:
-    """On the same patches and augmentations every time."""
-    device = job.store.runtime.device
-    with seeded(job.settings.seed, 0) as rng:
+def _probe(start: Start, network: PCRL, corpus: Corpus) -> Probe:
+    """It takes the same patches and augmentations every time."""
+    device = start.source.store.runtime.device
+    with seeded(start.settings.seed, 0) as rng:
         patches = corpus.draw(_PROBE_PATCHES, rng).unique(dim=0)
         return probe(network.to(device), patches[torch.randperm(len(patches))].to(device))
 

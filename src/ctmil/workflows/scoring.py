@@ -1,12 +1,11 @@
-"""Applying a saved model to scans, for `predict` and `evaluate`."""
+"""A scorer applies a saved model to scans, for `predict` and `evaluate`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ctmil.cohort import Case, Cohort, Surveyed
 from ctmil.config.loading import changed
@@ -14,17 +13,14 @@ from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.evaluation.novelty import differences
 from ctmil.model import Model, Prediction, load
-from ctmil.model.cells import even_placement
-from ctmil.preprocessing.placement import Placement
 from ctmil.preprocessing.prepare import Recipe
+from ctmil.runtime.executor import map_scans
 from ctmil.runtime.files import fingerprint
-from ctmil.runtime.memory import release_stranded_memory
-from ctmil.runtime.prefetch import prefetch
-from ctmil.runtime.progress import say, track
-from ctmil.runtime.ranks import ranks
+from ctmil.runtime.memory import keep_freed_memory, release_stranded_memory
+from ctmil.runtime.progress import say
 from ctmil.scans import ScanSource, summarise
-from ctmil.scans.embeddings import read_embeddings
-from ctmil.training.store import Store
+from ctmil.training.member import Bag
+from ctmil.training.store import Store, Stored
 from ctmil.workflows.calling.options import changes_from
 from ctmil.workflows.intake.survey import refuse_unfit, survey
 
@@ -36,18 +32,19 @@ class Scorer:
     model: Model
     recipe: Recipe
     settings: Settings
-    """Only how scans and tables are read: the model decides the rest."""
+    """They say only how scans and tables are read. The model decides the rest."""
 
     @classmethod
     def open(cls, run: Path, options: Mapping[str, Any], own: nn.Module | None) -> "Scorer":
         changes = changes_from({**options, "window": None})
         only = ["hardware", "reading", "table", "skip_unreadable"]
         settings = changed(Settings(), changes, only)
+        keep_freed_memory()
         model = load(run, set={"hardware": dict(settings.hardware)}, trunk=own)
-        inherited: dict[str, Any] = {"task": model.description.task}
-        if model.description.series and "reading.series" not in changes:
-            inherited["reading.series"] = model.description.series
-            say(f'Series: {model.description.series!r}, as in training. --series "" lifts this.')
+        inherited: dict[str, Any] = {"task": model.config.task}
+        if model.config.series and "reading.series" not in changes:
+            inherited["reading.series"] = model.config.series
+            say(f'Series: {model.config.series!r}, as in training. --series "" lifts this.')
         window = options.get("window") or [None]
         if not isinstance(window, str) and len(window) > 1:
             raise InputError("Give --window once: 8-bit images hold one window.")
@@ -56,39 +53,33 @@ class Scorer:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.model.description, self.recipe, self.settings)
-
-    @property
-    def store(self) -> Store:
-        return Store(self.recipe, self.settings.reading, self.model.runtime)
+        return fingerprint(self.model.config, self.recipe, self.settings.without_hardware())
 
     def refuse_unfit(self, cohort: Cohort) -> None:
-        self.model.description.check_input(cohort.cases[0].name, cohort.embedding_shape)
+        self.model.config.check_input(cohort.cases[0].name, cohort.embedding_shape)
         refuse_unfit(self.recipe, cohort)
 
     def score_cases(self, cases: Sequence[Case]) -> list[Prediction]:
-        """Through the cache, where checking left their images. Only the first rank gets any."""
-        own = ranks().share(cases)
-        stored = track(prefetch(self.store.image, own), "Predicting", len(own))
-        predictions = (self.model.predict_inputs(one.read(), one.placement) for one in stored)
-        return ranks().join(predictions, first_only=True)
+        """Takes the images from the cache, where checking the scans left them."""
+        store = Store(self.recipe, self.settings.reading, self.model.runtime)
 
-    def score(self, sources: Sequence[ScanSource]) -> tuple[list[Surveyed], dict[str, Prediction]]:
-        """Goes on past a scan that fails. Only the first rank gets the results."""
-        own = ranks().share(sources)
-        results = ranks().join(
-            (
-                (found, prepared and self.model.predict_inputs(*prepared))
-                for found, prepared in track(prefetch(self._prepare, own), "Predicting", len(own))
-            ),
-            first_only=True,
-        )
-        predictions = {found.source.name: scored for found, scored in results if scored}
-        return [found for found, _ in results], predictions
+        def predict(stored: Stored) -> Prediction:
+            return self.model.predict_bag(Bag.of(stored.read(), stored.placement, store.runtime))
+
+        return map_scans("Predicting", cases, store.image, predict, for_writing=True)
+
+    def score(self, sources: Sequence[ScanSource]) -> list[tuple[Surveyed, Prediction | None]]:
+        """Goes on past a scan that fails."""
+
+        def predict(read: tuple[Surveyed, Bag | None]) -> tuple[Surveyed, Prediction | None]:
+            found, bag = read
+            return found, self.model.predict_bag(bag) if bag else None
+
+        return map_scans("Predicting", sources, self._read, predict, for_writing=True)
 
     def warnings(self, cases: Sequence[Case]) -> dict[str, str]:
-        """For each scan that the model has seen, or that is unlike any it has seen."""
-        model, found = self.model.description, {}
+        """Warns of each scan that the model has seen, or that is unlike any it has seen."""
+        model, found = self.model.config, {}
         seen = set(model.seen_scans)
         for case in cases:
             if case.summary.input_hash in seen:
@@ -99,21 +90,15 @@ class Scorer:
                 found[case.name] = f"unlike the training set in {'; '.join(how)}"
         return found
 
-    def _prepare(self, source: ScanSource) -> tuple[Surveyed, tuple[Tensor, Placement] | None]:
+    def _read(self, source: ScanSource) -> tuple[Surveyed, Bag | None]:
         release_stranded_memory()
-        check_input = self.model.description.check_input
         try:
             if source.embeddings is None:
-                check_input(source.path, None)
                 scan = source.read(self.settings.reading)
-                prepared = self.recipe.prepare(scan)
-                images = torch.from_numpy(prepared.images)
-                return Surveyed(source, summarise(scan)), (images, prepared.placement)
-            found = survey(source, self.settings.reading)
-            if not (found.summary and found.summary.embedded):
+                return Surveyed(source, summarise(scan)), self.model.bag_of_scan(scan, self.recipe)
+            if not (found := survey(source, self.settings.reading)).summary:
                 return found, None
-            check_input(source.name, found.summary.embedded.shape)
-            values = torch.from_numpy(read_embeddings(source.embeddings, source.name))
-            return found, (values, even_placement(values.shape[1:3], found.summary.shape[1:]))
+            pixels = found.summary.shape[1:]
+            return found, self.model.bag_of_embeddings(source.embeddings, source.name, pixels)
         except InputError as error:
             return Surveyed(source, None, str(error)), None

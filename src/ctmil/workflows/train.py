@@ -1,37 +1,35 @@
-"""`ctmil train`: cross-validate, and save the ensemble of the folds."""
+"""`ctmil train` cross-validates, and saves the ensemble of the folds."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from torch import nn
 
 from ctmil.cohort import read_labels
-from ctmil.config.loading import changed, to_toml
+from ctmil.config.loading import changed, given_values, to_toml
 from ctmil.errors import InputError
-from ctmil.model import Member, Model
+from ctmil.model import Model
 from ctmil.model.storage import read_model
 from ctmil.preprocessing.choice import choose_recipe
 from ctmil.runtime.cache import using_cache
+from ctmil.runtime.executor import once
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken, write_text
 from ctmil.runtime.progress import say
-from ctmil.runtime.ranks import ranks
 from ctmil.runtime.tensors import read_if_whole, write_tensors
 from ctmil.scans import Scan, ScanSummary
 from ctmil.scans.embeddings import Inputs
+from ctmil.training.checkpoint import Checkpoints
 from ctmil.training.store import keep_images
+from ctmil.validation import CrossValidated, Experiment, cross_validate, predict_held_out
 from ctmil.workflows.calling.command import command
 from ctmil.workflows.calling.extras import StudyOptions, TrainOptions, split_extras
-from ctmil.workflows.calling.options import PathLike, settings_from
-from ctmil.workflows.fitting.cross_validation import CrossValidated, cross_validate
-from ctmil.workflows.fitting.held_out import predict_held_out
-from ctmil.workflows.fitting.job import Job, plan_job
-from ctmil.workflows.fitting.resuming import Checkpoints
-from ctmil.workflows.fitting.splits import refuse_seen_scans
+from ctmil.workflows.calling.options import PathLike, changes_from, settings_from
 from ctmil.workflows.intake.study import plan_study
 from ctmil.workflows.intake.survey import admit, gather
+from ctmil.workflows.planning import describe_plan, plan_experiment
 from ctmil.workflows.publishing.publish import Scored, publish
 from ctmil.workflows.publishing.results import Results, tabulate
+from ctmil.workflows.starting import run_fingerprint
 
 _RECORD = ".ctmil-training"
 
@@ -64,76 +62,85 @@ def train(
     cohort = gather(scans, table, settings, split=True, with_scans=with_scans, keep=keep)
     admit(cohort)
     study = plan_study(cohort, table.targets, settings, extras)
-    job = plan_job(settings, cohort, trunk)
-    with claim(folder, fingerprint("train", job.fingerprint)):
+    given = given_values(options.get("config"), changes_from(rest))
+    experiment = plan_experiment(settings, given, cohort, table.targets, trunk)
+    job = fingerprint("train", run_fingerprint(experiment.settings, cohort, experiment.source))
+    with claim(folder, job):
         checkpoints = Checkpoints(folder)
-        if (trained := _read_back(folder, job)) is None:
-            trained = cross_validate(job, table.targets, checkpoints)
-            ranks().lead(partial(_save, folder, job, trained))
-        ranks().lead(checkpoints.clear)
+        if (trained := _read_back(folder, job, experiment, trunk)) is None:
+            trained = run_experiment(experiment, checkpoints)
+            _save(folder, job, experiment, trained)
+        checkpoints.clear()
+        config = trained.model.config
         scored = Scored(
-            job.cohort,
+            cohort,
             trained.predictions,
-            trained.model.description,
-            job.store.recipe,
-            job.settings,
+            config,
+            config.preprocessing,
+            experiment.settings,
             trained=True,
-            details=_details(trained),
+            details=_details(experiment, trained),
         )
-        return ranks().lead(lambda: publish(folder, scored, extras, study))
+        return once(publish)(folder, scored, extras, study)
 
 
-def write_run(folder: Path, job: Job, trained: CrossValidated) -> None:
-    """The settings, tables and figures alone, with no audit or report."""
-    write_text(folder / "config.toml", to_toml(job.settings))
-    tabulate(folder, job.cohort, trained.predictions, _details(trained), {}, {}).write()
+def run_experiment(experiment: Experiment, checkpoints: Checkpoints) -> CrossValidated:
+    say(describe_plan(experiment))
+    if checkpoints.folder.exists():
+        say(f"Resuming from {checkpoints.folder}")
+    return cross_validate(experiment, checkpoints)
 
 
-def _save(folder: Path, job: Job, trained: CrossValidated) -> None:
+@once
+def write_tables(folder: Path, experiment: Experiment, trained: CrossValidated) -> None:
+    """Writes the settings, tables and figures alone, without an audit or a report."""
+    write_text(folder / "config.toml", to_toml(experiment.settings))
+    details = _details(experiment, trained)
+    tabulate(folder, experiment.cohort, trained.predictions, details, {}, {}).write()
+
+
+@once
+def _save(folder: Path, job: str, experiment: Experiment, trained: CrossValidated) -> None:
     """The record comes last. With the model, it holds all that the checkpoints do."""
     trained.model.save(folder / "model")
-    write_text(folder / "config.toml", to_toml(job.settings))
-    record = [job.fingerprint, list(trained.histories.items()), trained.epoch_seconds]
+    write_text(folder / "config.toml", to_toml(experiment.settings))
+    record = [job, list(trained.histories.items()), trained.epoch_seconds]
     write_tensors(folder / _RECORD, {}, record)
 
 
-def _read_back(folder: Path, job: Job) -> CrossValidated | None:
-    """A run whose training had finished. Its scans are scored again, for the maps and report."""
-    record = ranks().lead(lambda: read_if_whole(folder / _RECORD))
-    if record is None or record.details[0] != job.fingerprint:
+def _read_back(
+    folder: Path, job: str, experiment: Experiment, own: nn.Module | None
+) -> CrossValidated | None:
+    """Opens a run whose training had finished, and scores its scans again for the report."""
+    record, runtime = once(read_if_whole)(folder / _RECORD), experiment.source.store.runtime
+    if record is None or record.details[0] != job:
         return None
     _, histories, epoch_seconds = record.details
     try:
-        model = Model(*read_model(folder, job.store.runtime.device, job.own), job.store.runtime)
+        model = Model(*read_model(folder, runtime.device, own), runtime)
     except InputError:
         say(f"{folder / 'model'} is missing or damaged, so it is trained again.")
         return None
     say(f"{folder} holds this model already.")
-    predictions = predict_held_out(job, model)
-    return CrossValidated(
-        model, predictions, dict(histories), epoch_seconds, refuse_seen_scans(job)
-    )
+    predictions = predict_held_out(experiment, model)
+    return CrossValidated(model, predictions, dict(histories), epoch_seconds)
 
 
-def _details(trained: CrossValidated) -> dict[str, Any]:
-    cautions = []
-    if trained.pretrained_on:
+def _details(experiment: Experiment, trained: CrossValidated) -> dict[str, Any]:
+    member, cautions = trained.model.members[0][0], []
+    if experiment.pretrained_on:
         cautions.append(
-            f"The encoder was pre-trained on {len(trained.pretrained_on)} of the scored scans, "
+            f"The encoder was pre-trained on {len(experiment.pretrained_on)} of the scored scans, "
             "so these figures are not from held-out patients."
         )
+    parameters = [*member.encoder.parameters(), *member.network.parameters()]
     return {
         "cautions": cautions,
-        "pretrained_on": trained.pretrained_on,
-        "network": _size(trained.model.members[0][0]),
+        "pretrained_on": experiment.pretrained_on,
+        "network": {
+            "parameters": sum(parameter.numel() for parameter in parameters),
+            "map_shape": [member.encoder.features, *member.encoder.map_shape],
+        },
         "epoch_seconds": trained.epoch_seconds,
         "histories": trained.histories,
-    }
-
-
-def _size(member: Member) -> dict[str, Any]:
-    parameters = [*member.encoder.parameters(), *member.head.parameters()]
-    return {
-        "parameters": sum(parameter.numel() for parameter in parameters),
-        "map_shape": [member.encoder.features, *member.encoder.map_shape],
     }

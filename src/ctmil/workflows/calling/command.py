@@ -1,15 +1,17 @@
-"""What surrounds every command: its ranks, and a plain word when something stops it."""
+"""Every command runs with its ranks joined, and says in plain words what stopped it."""
 
 import errno
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ctmil.errors import InputError, MachineError
 from ctmil.runtime.cache import cache_root
+from ctmil.runtime.memory import is_out_of_memory
 from ctmil.runtime.progress import say
 from ctmil.runtime.ranks import joined
+
+_NO_MEMORY = "This machine ran out of memory. Close other programs or use a larger machine"
 
 
 @contextmanager
@@ -25,10 +27,7 @@ def command(*, resumes: bool = False) -> Iterator[None]:
         except MachineError as error:
             raise InputError(str(error)) from None
         except MemoryError:
-            raise InputError(
-                "This machine ran out of memory. Close other programs or use a machine with more "
-                f"memory, then run {again}"
-            ) from None
+            raise InputError(f"{_NO_MEMORY}, then run {again}") from None
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
@@ -37,7 +36,9 @@ def command(*, resumes: bool = False) -> Iterator[None]:
             remedy = "Make room or set CTMIL_CACHE to a larger disk" if cached else "Make room"
             raise InputError(f"{where} disk is full. {remedy}, then run {again}") from None
         except RuntimeError as error:
-            if not isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
+            if "DefaultCPUAllocator" in str(error):
+                raise InputError(f"{_NO_MEMORY}, then run {again}") from None
+            if not is_out_of_memory(error):
                 raise
             raise InputError(
                 "The GPU ran out of memory on work that cannot be cut into chunks. Stop what else "

@@ -1,1 +1,0 @@
-from ctmil.evaluation.intervals import Floats as Floats

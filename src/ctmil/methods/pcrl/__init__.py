@@ -1,0 +1,1 @@
+"""PCRL pre-trains an encoder on unlabelled patches (Zhou et al., 2021)."""

@@ -1,0 +1,87 @@
+"""A fold is calibrated on its members' inner validation predictions."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctmil.cohort import Case
+from ctmil.evaluation import auroc
+from ctmil.model.config import Blend, FoldConfig
+from ctmil.tasks import Calibration, Labels, Tasks
+from ctmil.tasks.platt import fit_platt
+from ctmil.training.member import Logits
+from ctmil.validation.splits import Fold
+
+_NEIGHBOUR_WEIGHTS = (0.0, 1 / 8, 1 / 4, 1 / 3)
+_OVERVIEW_SHARES = (0.0, 0.25, 0.5)
+
+
+def calibrate_fold(
+    fold: Fold,
+    tasks: Tasks,
+    logits: Mapping[Case, Logits],
+    encoders: tuple[int, ...],
+    smooth_slices: bool,
+) -> FoldConfig:
+    """The `logits` of each scan come from the member that left its patient out."""
+    cases, outputs = list(logits), list(logits.values())
+    scan_blend = _scan_blend(outputs, np.stack([case.labels for case in cases]))
+    of_slices = np.concatenate([tasks.slice_targets(case) for case in cases])
+    slice_blend = _slice_blend(outputs, of_slices, scan_blend, smooth_slices)
+    scans = np.stack([scan_blend.scan_logits(output) for output in outputs])
+    slices = _slice_logits(slice_blend, outputs)
+    return FoldConfig(
+        number=fold.number,
+        encoders=encoders,
+        slice_labelled=fold.slice_labelled,
+        scans=Calibration.concatenate(
+            [
+                t.calibrate_scans(scans[:, t.span], *map(t.scan_sample, (cases, fold.training)))
+                for t in tasks
+            ]
+        ),
+        slices=Calibration.concatenate(
+            [
+                t.calibrate_slices(slices[:, t.span], *map(t.slice_sample, (cases, fold.training)))
+                for t in tasks
+            ]
+        ),
+        scan_blend=scan_blend,
+        slice_blend=slice_blend,
+    )
+
+
+def _scan_blend(outputs: Sequence[Logits], labels: Labels) -> Blend:
+    """The two scores are added as log odds, each calibrated alone, so a weak one counts little."""
+    own = np.stack([output.scan_logits for output in outputs], axis=1)
+    overview = np.stack([output.overview for output in outputs], axis=1)
+    return Blend(
+        overview=tuple(
+            fit_platt(b, truth)[0] / fit_platt(a, truth)[0] if _auroc(b, truth) > 0.5 else 0
+            for a, b, truth in zip(own, overview, labels.T, strict=True)
+        )
+    )
+
+
+def _slice_blend(outputs: Sequence[Logits], labels: Labels, scans: Blend, smooth: bool) -> Blend:
+    """Each output takes the blend that ranks its slices best."""
+    choices = [
+        Blend(overview=tuple(share * np.array(scans.overview)), neighbours=(weight,))
+        for share in (_OVERVIEW_SHARES if any(scans.overview) else [0])
+        for weight in (_NEIGHBOUR_WEIGHTS if smooth else [0])
+    ]
+    merits = [list(map(_auroc, _slice_logits(choice, outputs).T, labels.T)) for choice in choices]
+    best = [choices[index] for index in np.argmax(merits, axis=0)]
+    return Blend(
+        overview=tuple(blend.overview[output] for output, blend in enumerate(best)),
+        neighbours=tuple(blend.neighbours[0] for blend in best),
+    )
+
+
+def _slice_logits(blend: Blend, outputs: Sequence[Logits]) -> NDArray[np.float32]:
+    return np.concatenate([blend.slice_logits(output) for output in outputs])
+
+
+def _auroc(scores: NDArray[np.float32], labels: Labels) -> float:
+    return auroc(labels, scores, np.zeros(len(labels))).value or 0.0

@@ -1,0 +1,100 @@
+"""The splits say which patients each network learns from, and which it scores.
+
+Nothing in a `Fold` but its `held_out` list depends on the held-out patients.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctmil.cohort import Case, Cohort, stratified_folds
+from ctmil.config.settings import USUAL_EPOCHS, Settings
+from ctmil.errors import InputError, nearest
+
+_LEAST_STEPS, _MOST_STEPS = 150, 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """One member divides its fold's training patients like this."""
+
+    seed_keys: tuple[int, int, int]
+    training: list[Case]
+    validation: list[Case]
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    number: int
+    held_out: list[Case]
+    training: list[Case]
+    splits: list[Split]
+    slice_labelled: tuple[bool, ...]
+    """For each output, it says whether any training patient has slice labels."""
+    epochs: int
+
+
+def make_folds(cohort: Cohort, settings: Settings) -> list[Fold]:
+    """Returns the folds that are to be scored."""
+    folds = []
+    for number in _scored(cohort, settings.validation.test_fold):
+        training = [case for case in cohort.cases if case.fold != number]
+        labelled = np.zeros(len(cohort.outputs), bool)
+        for case in training:
+            if case.slice_labels is not None:
+                labelled |= ~np.isnan(case.slice_labels).all(axis=0)
+        fold = Fold(
+            number,
+            held_out=[case for case in cohort.cases if case.fold == number],
+            training=training,
+            splits=_inner_splits(training, settings, list(cohort.fold_names).index(number)),
+            slice_labelled=tuple(labelled.tolist()),
+            epochs=settings.training.epochs or _usual_epochs(training, settings),
+        )
+        folds.append(fold)
+    return folds
+
+
+def _scored(cohort: Cohort, test_fold: str | None) -> list[int]:
+    if test_fold is None:
+        return list(cohort.fold_names)
+    by_name = {name.casefold(): number for number, name in cohort.fold_names.items()}
+    if test_fold.casefold() not in by_name:
+        raise InputError(
+            f"validation.test_fold: there is no fold {test_fold!r}. {nearest(test_fold, by_name)}"
+        )
+    return [by_name[test_fold.casefold()]]
+
+
+def _inner_splits(cases: Sequence[Case], settings: Settings, position: int) -> list[Split]:
+    seed, validation = settings.seed, settings.validation
+    labels = np.stack([case.labels for case in cases])
+    inner = stratified_folds([case.patient for case in cases], labels, validation.inner_folds, seed)
+
+    def classes_in(split: int) -> int:
+        return sum(int((labels[inner == split] == value).any(axis=0).sum()) for value in (0, 1))
+
+    # A rare class does not reach every inner fold, so those that have it come first.
+    splits = sorted(np.unique(inner).tolist(), key=classes_in, reverse=True)[: validation.members]
+    return [
+        Split(
+            (seed, position, split),
+            [case for case, part in zip(cases, inner, strict=True) if part != split],
+            [case for case, part in zip(cases, inner, strict=True) if part == split],
+        )
+        for split in splits
+    ]
+
+
+def _usual_epochs(cases: Sequence[Case], settings: Settings) -> int:
+    """A small cohort gets more epochs and a large one fewer, so that the steps stay in a range."""
+    training = settings.training
+    batches = sum(
+        1 / training.scans_per_step
+        if case.slice_labels is None
+        else case.summary.shape[0] / training.slices_per_step
+        for case in cases
+    )
+    batches *= 1 - 1 / settings.validation.inner_folds
+    return max(2, round(min(max(USUAL_EPOCHS * batches, _LEAST_STEPS), _MOST_STEPS) / batches))

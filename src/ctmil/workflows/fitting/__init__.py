@@ -1,1 +1,0 @@
-"""From a cohort to a cross-validated model."""
