@@ -28,7 +28,7 @@ class Summary:
         width = options.max_width if console.is_terminal or "COLUMNS" in os.environ else None
         yield from _printed(self.opening, width)
         for rows in filter(None, [self.rows, *self.more_tables]):
-            table = Table(box=box.SIMPLE_HEAD)
+            table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
             for heading in rows[0]:
                 table.add_column(Text(heading), overflow="fold")
             for row in rows[1:]:
