@@ -20,7 +20,7 @@ from ctmil.evaluation.shortcuts import audit_label
 from ctmil.runtime.progress import console
 from ctmil.scans import read_scan, summarise
 from ctmil.scans.phantoms import make_phantom, plant_lesion
-from ctmil.workflows.intake.survey import gather
+from ctmil.workflows.ingest.survey import gather
 
 DATA = Path(os.environ.get("CTMIL_DATA", Path(__file__).parents[2] / "shared" / "data"))
 POOL = 400

@@ -87,7 +87,7 @@ def _peer_inputs(preset: str, batch_slices: int) -> tuple[torch.nn.Module, list[
     settings, count = _settings(preset, {}), _SLICES[preset]
     size, side = settings.preprocessing.size, settings.trunk.patch_size
     if settings.preprocessing.crop:
-        spans = [s.placement.rows for s in head_samples(Recipe(crop=True, eight_bit=True), count)]
+        spans = [s.transform.rows for s in head_samples(Recipe(crop=True, eight_bit=True), count)]
         size = 8 * round(size / 8 * np.mean([span.limit / span.length for span in spans]))
     images = torch.from_numpy(head_slices(count, size)).repeat(1, 3, 1, 1) / 255
     batches = (

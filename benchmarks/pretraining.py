@@ -19,7 +19,7 @@ from ctmil.methods.pcrl.network import PCRL, mix
 from ctmil.methods.pcrl.objective import PCRLObjective, contrast, draw_share
 from ctmil.networks import Encoder
 from ctmil.networks.fusion import trainable
-from ctmil.preprocessing.placement import Placement, Span
+from ctmil.preprocessing.crop import CropTransform, Span
 from ctmil.runtime.device import Runtime
 from ctmil.runtime.memory import keep_freed_memory
 from ctmil.training.loop import Schedule, fit
@@ -109,5 +109,5 @@ def plain(folder: Path) -> Work:
 
 def _corpus(folder: Path) -> Corpus:
     images, nowhere = torch.from_numpy(head_slices(32, 512)), Span(0, 1, 1)
-    stored = Stored.write(folder / "patches", images, Placement(nowhere, nowhere))
+    stored = Stored.write(folder / "patches", images, CropTransform(nowhere, nowhere))
     return Corpus([stored], np.array([(0, index) for index in range(32)]), 32, False)

@@ -13,7 +13,7 @@ import ctmil
 from ctmil.cli.commands import app
 from ctmil.scans import ScanSource
 from ctmil.scans.phantoms import make_phantom, write_dicom_series
-from ctmil.workflows.intake import survey
+from ctmil.workflows.ingest import survey
 from tests.tiny import TINY, write_squares, write_table
 
 FINDINGS = ["Intraventricular", "Intraparenchymal", "Subarachnoid", "Epidural", "Subdural"]

@@ -6,7 +6,7 @@ from ctmil.cohort import read_labels, words
 from ctmil.config.inputs import Target
 from ctmil.config.loading import load_settings, to_toml
 from ctmil.errors import InputError
-from ctmil.workflows.calling.options import settings_from
+from ctmil.workflows.options import settings_from
 from tests.cohort.making import labels_of, plain, write
 
 TABLE = "scan,No_Bleed,epidural,kind\na,0,1,u\nb,1,0,v\nc,0,,w\n"

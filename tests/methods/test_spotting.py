@@ -6,7 +6,7 @@ from ctmil.methods.dense.detector import Detector
 from ctmil.methods.dense.planting import organ_depth
 from ctmil.methods.dense.spotter import Spotter, with_neighbours
 from ctmil.methods.dense.spotting import SpotterObjective, train_spotter
-from ctmil.preprocessing.placement import Placement, Span
+from ctmil.preprocessing.crop import CropTransform, Span
 from ctmil.runtime.device import Runtime, seeded
 from ctmil.training.store import Stored
 
@@ -20,7 +20,7 @@ def discs(count):
 def test_a_spotter_taught_on_planted_lesions_finds_a_bright_and_a_dark_square(tmp_path):
     images = discs(6)
     depths = torch.stack([organ_depth(image[0]) for image in images])[:, None]
-    whole = Placement(Span(0, 1, 1), Span(0, 1, 1))
+    whole = CropTransform(Span(0, 1, 1), Span(0, 1, 1))
     stored = Stored.write(tmp_path / "a", torch.cat([with_neighbours(images), depths], 1), whole)
     spotters = []
     for _ in ("taught", "read from the cache"):

@@ -4,7 +4,7 @@ import pytest
 from ctmil import InputError, Scan
 from ctmil.config.loading import load_settings
 from ctmil.preprocessing.choice import choose_recipe
-from ctmil.preprocessing.placement import Grid, Placement, Span
+from ctmil.preprocessing.crop import CropTransform, Grid, Span
 from ctmil.preprocessing.prepare import Recipe, apply_window
 from ctmil.scans import summarise
 from ctmil.scans.phantoms import make_phantom
@@ -58,7 +58,7 @@ def test_a_spot_comes_back_to_its_place_and_circles_stay_round(options):
     scan = Scan(pixels[None], True, pixel_spacing_mm=(2.0, 1.0))
     prepared = Recipe(windows=["0/2000"], size=64, **options).prepare(scan)
     image = prepared.images[:, 0].astype(np.float32)
-    peak = prepared.placement.peaks(image, Grid(0.5 / 64, 1 / 64))[0]
+    peak = prepared.transform.peaks(image, Grid(0.5 / 64, 1 / 64))[0]
     assert np.abs(peak - (25, 120)).max() <= 2
     height, width = np.ptp(np.argwhere(image[0] > 64), axis=0)
     assert abs(height - width) <= 2
@@ -69,9 +69,9 @@ def test_peaks_are_the_hottest_pixels_of_the_whole_map():
     rng = np.random.default_rng(0)
     for _ in range(40):
         spans = [Span(*map(int, rng.integers((-20, 60, 40), (20, 120, 130)))) for _ in range(2)]
-        placement, grid = Placement(*spans), Grid(rng.uniform(0, 1 / 8), 1 / 8)
+        transform, grid = CropTransform(*spans), Grid(rng.uniform(0, 1 / 8), 1 / 8)
         maps = rng.random((3, 8, 8), np.float32)
         for whole, peak in zip(
-            placement.to_scan(maps, grid), placement.peaks(maps, grid), strict=True
+            transform.to_scan(maps, grid), transform.peaks(maps, grid), strict=True
         ):
             assert whole[tuple(peak)] == pytest.approx(whole.max(), abs=1e-6)

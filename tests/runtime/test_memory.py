@@ -8,14 +8,14 @@ import pytest
 KEEP_A_LITTLE_OF_EACH_SCAN = """
 import resource, sys, torch
 from pathlib import Path
-from ctmil.preprocessing.placement import Placement, Span
+from ctmil.preprocessing.crop import CropTransform, Span
 from ctmil.runtime.memory import keep_freed_memory
 from ctmil.runtime.executor import side_by_side
 from ctmil.training.store import Stored
 
 keep_freed_memory()
 torch.set_num_threads(2)
-whole = Placement(Span(0, 1, 1), Span(0, 1, 1))
+whole = CropTransform(Span(0, 1, 1), Span(0, 1, 1))
 scan = Stored.write(Path(sys.argv[1]), torch.ones(30, 8, 8, 768).bfloat16(), whole)
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 side_by_side(lambda n: [scan.read().float()[..., :8].bfloat16() for _ in range(n)], [400, 400])

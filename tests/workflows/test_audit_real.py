@@ -10,7 +10,7 @@ from ctmil.config.settings import Settings
 from ctmil.config.windows import Window
 from ctmil.evaluation.novelty import differences, usual_ranges
 from ctmil.scans import read_scan, summarise
-from ctmil.workflows.intake.survey import gather
+from ctmil.workflows.ingest.survey import gather
 from ctmil.workflows.publishing.audit import audit
 
 DATA = Path(os.environ.get("CTMIL_DATA", Path(__file__).parents[3] / "shared" / "data"))

@@ -102,8 +102,8 @@ def test_grey_values_at_the_very_edge_of_white_fall_on_the_same_side(exported):
     tiles = np.column_stack([three, round(4 * 255 * 0.95) - three.sum(axis=1)])
     images = np.tile(tiles.reshape(32, 1, 2, 2), (1, 3, 32, 32)).astype(np.uint8)
     model = ctmil.load(run, set=FLOAT32)
-    placement = model.recipe().prepare(PHANTOM).placement
-    expected = model.predict_bag(Bag.of(torch.from_numpy(images), placement, model.runtime))
+    transform = model.recipe().prepare(PHANTOM).transform
+    expected = model.predict_bag(Bag.of(torch.from_numpy(images), transform, model.runtime))
     (given,) = onnxruntime.InferenceSession(exported(run)).run(["slice_scores"], {"images": images})
     assert given[:, 0] == pytest.approx(expected.slice_scores["lesion"], abs=1e-5)
 

@@ -11,10 +11,10 @@ from pydicom import dcmread
 from ctmil.cohort import Surveyed, assemble
 from ctmil.config.inputs import Reading
 from ctmil.model.prediction import Finding, Prediction
-from ctmil.preprocessing.placement import Grid
+from ctmil.preprocessing.crop import Grid
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.scans import find_scans, summarise
-from ctmil.workflows.calling.extras import MAP_FORMATS, Extras
+from ctmil.workflows.extras import MAP_FORMATS, Extras
 from ctmil.workflows.publishing.maps import attention_maps, file_name, write_maps
 from tests.scans import exports as ex
 
@@ -46,7 +46,7 @@ def prediction(case):
     finding = Finding(
         0.9, True, 0.5, np.full(5, 0.9), None, None, weights, weights.sum(axis=1), heat
     )
-    return Prediction({"../a": finding}, prepared.placement, Grid(1 / 16, 1 / 8))
+    return Prediction({"../a": finding}, prepared.transform, Grid(1 / 16, 1 / 8))
 
 
 @pytest.mark.parametrize("kind", ["evidence", "raw-attention"])

@@ -13,7 +13,7 @@ from ctmil.cohort import read_labels
 from ctmil.config.loading import changed
 from ctmil.config.settings import Settings
 from ctmil.networks import encoder, trunks
-from ctmil.workflows.intake.survey import gather
+from ctmil.workflows.ingest.survey import gather
 from tests.pages import follow
 from tests.scans.exports import datasets, make_truth
 from tests.tiny import TINY, write_table

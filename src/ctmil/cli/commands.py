@@ -93,7 +93,7 @@ _command(
     OUT,
     PRESET,
     *OPTIONS,
-    *given.STUDY_OPTIONS,
+    *given.REPORT_OPTIONS,
 )
 _command(
     "predict",
@@ -113,7 +113,7 @@ _command(
     LABELS,
     OUT,
     *given.LABEL_OPTIONS,
-    *given.STUDY_OPTIONS,
+    *given.REPORT_OPTIONS,
 )
 _command(
     "pretrain",

@@ -94,7 +94,7 @@ MAP_OPTIONS = [
     option("colours", str, "The maps' colours, such as jet. inferno if not given.", panel=_REPORT),
     option("attention", bool, "With --maps, save the raw attention too.", False, _REPORT),
 ]
-STUDY_OPTIONS = [
+REPORT_OPTIONS = [
     *MAP_OPTIONS,
     option("slice_labels", Path, "A table of slice labels, for evaluation only.", panel=_REPORT),
     option("masks", Path, "A folder of lesion masks, for evaluation only.", panel=_REPORT),

@@ -8,6 +8,7 @@ import numpy as np
 
 from ctmil.cohort import headings, splitting, words
 from ctmil.cohort.cases import Case, Cohort, Surveyed
+from ctmil.cohort.combining import combine_targets
 from ctmil.cohort.folders import names_a_collection, patient_folders
 from ctmil.cohort.labels import Labels
 from ctmil.cohort.ledger import Ledger
@@ -15,9 +16,8 @@ from ctmil.cohort.merging import Merged, merge_rows, slice_cells
 from ctmil.cohort.patients import Patients, Stated, find_patients, grouped
 from ctmil.cohort.rows import rows_by_scan
 from ctmil.cohort.slices import settle_numbers
-from ctmil.cohort.tasks import apply_task
 from ctmil.config.inputs import SliceNumbers
-from ctmil.config.settings import Task
+from ctmil.config.settings import Combination
 from ctmil.errors import InputError
 from ctmil.scans import ScanSummary
 from ctmil.scans.embeddings import describe_shape
@@ -34,7 +34,7 @@ def assemble(
     folds: int | None,
     seed: int,
     skip_unreadable: bool = False,
-    tasks: Sequence[Task] = ("separate",),
+    tasks: Sequence[Combination] = ("separate",),
     skipped: Sequence[str] = (),
 ) -> Cohort:
     """The cohort, with its problems listed and not raised: see `Cohort.raise_if_fatal`.
@@ -95,7 +95,7 @@ def assemble(
             drawn = False
         cases, fold_names = split
         for task in dict.fromkeys(() if ledger.widespread else tasks):
-            asked = apply_task(Cohort(tuple(cases), targets), task)
+            asked = combine_targets(Cohort(tuple(cases), targets), task)
             split = list(asked.cases), fold_names
             splitting.check_class_sizes(split, asked.targets, ledger, drawn=drawn)
     return Cohort(

@@ -20,7 +20,7 @@ from ctmil.methods.dense.settings import DenseArchitecture, DenseTraining, refus
 from ctmil.methods.pcrl.settings import Pretraining
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Task = Literal["separate", "any", "first", "first-alone"]
+Combination = Literal["separate", "any", "first", "first-alone"]
 
 USUAL_EPOCHS = 14
 """Without `training.epochs`, a cohort of ordinary size is trained for this many."""
@@ -140,7 +140,7 @@ class Settings(Section):
 
     preset: str = "auto"
     seed: Seed = 0
-    task: Task = "separate"
+    task: Combination = "separate"
     """It says how several label columns become targets."""
     skip_unreadable: bool = False
     reading: Reading = Reading()

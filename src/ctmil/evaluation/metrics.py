@@ -84,7 +84,7 @@ def multiclass_metrics(
     return {name: estimate(statistic) for name, statistic in statistics.items()}
 
 
-def auroc(labels: ArrayLike, scores: ArrayLike, patients: ArrayLike, draws: int = 0) -> Estimate:
+def auroc(labels: ArrayLike, scores: ArrayLike, patients: ArrayLike) -> Estimate:
     """Gives the AUROC of scores that only rank. Every argument is [row]."""
     rows = _Labelled(labels, patients)
     return estimate(rows.ranking(rows.positive, rows.select(scores)[0])["auroc"])

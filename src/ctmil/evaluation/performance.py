@@ -1,9 +1,9 @@
-"""This module holds all the figures that depend on whether a target is binary or has classes.
+"""A classification task measures its predictions with these functions.
 
 `rows` are labelled rows of `scans.csv` or `slices.csv`, each with its patient and fold.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import mean
 
 import numpy as np
@@ -14,22 +14,38 @@ from ctmil.evaluation.metrics import binary_metrics, multiclass_metrics
 from ctmil.evaluation.results import Estimates, Performance
 
 
-def measure(rows: pd.DataFrame, outputs: Sequence[str]) -> Performance | None:
-    """Measures one output alone, or the outputs of one target's classes together.
-
-    The result is None without rows, and for classes unless each scan or slice is in exactly one.
-    """
-    rows = rows[rows["target"].isin(outputs)]
-    if rows.empty or (len(outputs) > 1 and not _one_class_each(rows, len(outputs))):
+def measure_output(rows: pd.DataFrame, output: str) -> Performance | None:
+    """Measures one output against the rest. The result is None without rows."""
+    if (rows := rows[rows["target"] == output]).empty:
         return None
-    figures = binary_figures if len(outputs) == 1 else _class_figures
+    labels, called = rows[["label", "predicted"]].to_numpy(int).T
+    return _performance(rows, 1, binary_figures, _confusion(labels, called, 2))
+
+
+def measure_classes(rows: pd.DataFrame, outputs: Sequence[str]) -> Performance | None:
+    """Measures a target's classes together, provided that each scan or slice is in exactly one."""
+    rows = rows[rows["target"].isin(outputs)]
+    if rows.empty or not _one_class_each(rows, len(outputs)):
+        return None
+    labels, called = (_by_class(rows, column).argmax(axis=1) for column in ("label", "probability"))
+    return _performance(
+        rows, len(outputs), _class_figures, _confusion(labels, called, len(outputs))
+    )
+
+
+def _performance(
+    rows: pd.DataFrame,
+    outputs: int,
+    figures: Callable[[pd.DataFrame], Estimates],
+    confusion: list[list[int]],
+) -> Performance:
     folds = {int(fold): part for fold, part in rows.groupby("fold")}
     return Performance(
-        count=len(rows) // len(outputs),
+        count=len(rows) // outputs,
         pooled=figures(rows),
         folds={fold: figures(part) for fold, part in folds.items()},
-        fold_counts={fold: len(part) // len(outputs) for fold, part in folds.items()},
-        confusion=_confusion(rows, len(outputs)),
+        fold_counts={fold: len(part) // outputs for fold, part in folds.items()},
+        confusion=confusion,
     )
 
 
@@ -62,11 +78,7 @@ def _one_class_each(rows: pd.DataFrame, classes: int) -> bool:
     return bool((labels.sum() == 1).all() and (labels.size() == classes).all())
 
 
-def _confusion(rows: pd.DataFrame, outputs: int) -> list[list[int]]:
-    if outputs == 1:
-        pairs = tuple(rows[["label", "predicted"]].to_numpy(int).T)
-    else:
-        pairs = tuple(_by_class(rows, c).argmax(axis=1) for c in ("label", "probability"))
-    counts = np.zeros((max(outputs, 2),) * 2, int)
-    np.add.at(counts, pairs, 1)
+def _confusion(labels: NDArray[np.intp], called: NDArray[np.intp], classes: int) -> list[list[int]]:
+    counts = np.zeros((classes, classes), int)
+    np.add.at(counts, (labels, called), 1)
     return [row.tolist() for row in counts]

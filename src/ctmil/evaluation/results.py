@@ -3,7 +3,7 @@
 A field that was added after release 0.2.1 has a default, so that earlier files still load.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -14,7 +14,7 @@ from ctmil.cohort.cases import Exclusion
 from ctmil.evaluation.intervals import Estimate
 
 Estimates = dict[str, Estimate]
-History = list[dict[str, float | None]]
+History = Sequence[Mapping[str, float | None]]
 """A network's history holds its losses by name for each epoch."""
 
 

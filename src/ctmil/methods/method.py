@@ -11,7 +11,7 @@ from ctmil.cohort import Case
 from ctmil.config.settings import Settings, Training
 from ctmil.methods.settings import Architecture
 from ctmil.networks import Encoder
-from ctmil.preprocessing.placement import Grid
+from ctmil.preprocessing.crop import Grid
 from ctmil.training.member import Member, MILModel
 from ctmil.training.objective import TrainingData
 from ctmil.training.sources import BagSource

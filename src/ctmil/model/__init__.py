@@ -4,6 +4,4 @@ from ctmil.model.config import ModelConfig
 from ctmil.model.model import Model, load
 from ctmil.model.prediction import Prediction
 
-Description = ModelConfig
-
-__all__ = ["Description", "Model", "ModelConfig", "Prediction", "load"]
+__all__ = ["Model", "ModelConfig", "Prediction", "load"]

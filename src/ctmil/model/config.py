@@ -13,7 +13,7 @@ from torch import Tensor
 from ctmil.cohort import output_spans
 from ctmil.config.inputs import Section, Target
 from ctmil.errors import InputError
-from ctmil.preprocessing.placement import Grid
+from ctmil.preprocessing.crop import Grid
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.scans.embeddings import describe_shape
 from ctmil.tasks import Calibration, Tasks, task_for

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from ctmil.model.model import Model
 from ctmil.networks import Encoder
-from ctmil.preprocessing.placement import Placement
+from ctmil.preprocessing.crop import CropTransform
 from ctmil.training.member import Bag
 
 _OPSET = 18
@@ -45,7 +45,7 @@ class _Networks(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         images, *maps = inputs
-        encoders, whole = self.model.encoders, Placement.even((1, 1), (1, 1))
+        encoders, whole = self.model.encoders, CropTransform.even((1, 1), (1, 1))
         bag = Bag(lambda encoder: maps[encoders.index(encoder)], lambda: images, whole)
         scores = self.model.score(bag)
         return [getattr(scores, name) for name in self.outputs]

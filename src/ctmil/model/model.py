@@ -16,7 +16,7 @@ from ctmil.model.config import ModelConfig
 from ctmil.model.ensemble import EnsembleOutput, combine
 from ctmil.model.prediction import Finding, Prediction
 from ctmil.networks import Encoder
-from ctmil.preprocessing.placement import Placement
+from ctmil.preprocessing.crop import CropTransform
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.device import Runtime
 from ctmil.scans import Scan, read_scan
@@ -68,7 +68,7 @@ class Model:
     def bag_of_scan(self, scan: Scan, recipe: Recipe) -> Bag:
         self.config.check_input(scan.name, None)
         prepared = recipe.prepare(scan)
-        return Bag.of(torch.from_numpy(prepared.images), prepared.placement, self.runtime)
+        return Bag.of(torch.from_numpy(prepared.images), prepared.transform, self.runtime)
 
     def bag_of_embeddings(
         self, given: Path | str | ArrayLike, name: Path | str, pixels: Sequence[int] = ()
@@ -77,8 +77,8 @@ class Model:
         values = read_embeddings(given, name)
         _, rows, columns, features = values.shape
         self.config.check_input(name, (rows, columns, features))
-        placement = Placement.even((rows, columns), pixels or (rows, columns))
-        return Bag.of(torch.from_numpy(values), placement, self.runtime)
+        transform = CropTransform.even((rows, columns), pixels or (rows, columns))
+        return Bag.of(torch.from_numpy(values), transform, self.runtime)
 
     def score(self, bag: Bag) -> EnsembleOutput:
         """Export traces this, so all that it reaches must take a symbolic number of slices."""
@@ -107,7 +107,7 @@ class Model:
                 zip(config.outputs, config.slice_labelled, strict=True)
             )
         }
-        return Prediction(findings, bag.placement, config.grid)
+        return Prediction(findings, bag.transform, config.grid)
 
     def save(self, folder: Path | str) -> None:
         storage.write_model(Path(folder), self.config, self.members)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctmil.errors import InputError, nearest
-from ctmil.preprocessing.placement import WHOLE_SLICE, Floats, Grid, Placement
+from ctmil.preprocessing.crop import WHOLE_SLICE, CropTransform, Floats, Grid
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Prediction:
     """`target` may be left out wherever the model has just one."""
 
     findings: Mapping[str, Finding]
-    placement: Placement = field(repr=False)
+    transform: CropTransform = field(repr=False)
     grid: Grid = field(repr=False)
 
     @property
@@ -64,8 +64,8 @@ class Prediction:
         """Returns evidence from 0 to 1 in the shape of `Scan.pixels`. All scans share a scale."""
         finding = self.finding(target)
         evidence = finding.heat * finding.slice_scores[:, None, None].astype(np.float32)
-        return self.placement.to_scan(evidence[slices], self.grid)
+        return self.transform.to_scan(evidence[slices], self.grid)
 
     def peaks(self, target: str | None = None) -> NDArray[np.intp]:
         """Returns the row and column of the hottest pixel of each slice's map."""
-        return self.placement.peaks(self.finding(target).heat, self.grid)
+        return self.transform.peaks(self.finding(target).heat, self.grid)

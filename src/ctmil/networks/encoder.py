@@ -17,7 +17,7 @@ from ctmil.networks.density import density_histograms
 from ctmil.networks.fusion import fuse_batch_norm
 from ctmil.networks.own import OwnTrunk
 from ctmil.networks.trunks import Built, build_trunk
-from ctmil.preprocessing.placement import Grid
+from ctmil.preprocessing.crop import Grid
 from ctmil.runtime.device import Runtime
 
 # Kernels are compiled for each batch size, so batches of patches are rounded up to few sizes.

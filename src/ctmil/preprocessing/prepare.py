@@ -11,7 +11,7 @@ from pydantic import ConfigDict
 from ctmil.config.inputs import Section
 from ctmil.config.windows import Window
 from ctmil.errors import InputError
-from ctmil.preprocessing.placement import Placement, place
+from ctmil.preprocessing.crop import CropTransform, choose_crop
 from ctmil.scans import Scan, ScanSummary
 
 _WIDEST_VIEW = 8
@@ -22,7 +22,7 @@ _WIDEST_VIEW = 8
 class Prepared:
     images: NDArray[np.uint8]
     """[slice, channel, size, size]"""
-    placement: Placement
+    transform: CropTransform
 
 
 def apply_window(hounsfield: NDArray[Any], level: float, width: float) -> NDArray[np.uint8]:
@@ -81,8 +81,8 @@ class Recipe(Section):
     def prepare(self, scan: Scan, slices: slice = slice(None)) -> Prepared:
         self.check(scan.name, scan)
         _check_values(scan)
-        placement = place(scan, self.crop, self.field_of_view_mm)
-        rows, columns = placement.rows, placement.columns
+        transform = choose_crop(scan, self.crop, self.field_of_view_mm)
+        rows, columns = transform.rows, transform.columns
         if max(rows.length, columns.length) > _WIDEST_VIEW * max(rows.limit, columns.limit):
             raise InputError(
                 f"{scan.name}: with a pixel spacing of {scan.pixel_spacing_mm} mm the scan would "
@@ -98,7 +98,7 @@ class Recipe(Section):
                 view = Image.fromarray(grey).crop(box)
                 view = view.resize((self.size, self.size), Image.Resampling.BILINEAR)
                 image[channel] = np.asarray(view)
-        return Prepared(images, placement)
+        return Prepared(images, transform)
 
 
 def _check_values(scan: Scan) -> None:

@@ -2,28 +2,26 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from ctmil.config.settings import OWN_PREFIX, Settings
 from ctmil.evaluation.results import Metrics
 from ctmil.methods import method_named
 from ctmil.methods.method import Encoding, Method
 from ctmil.model import ModelConfig
-from ctmil.preprocessing.placement import WHOLE_SLICE
+from ctmil.preprocessing.crop import WHOLE_SLICE
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.report.verdict import statistical_methods
 from ctmil.scans.embeddings import describe_shape
 from ctmil.wording import counted
 
 
-def training_methods(model: ModelConfig, recipe: Recipe, settings: Settings, figures: Any) -> str:
-    metrics = Metrics.from_dict(figures)
+def training_methods(model: ModelConfig, settings: Settings, metrics: Metrics) -> str:
     return " ".join(
         [
             f"A multiple-instance classifier for {_outputs(model)} was trained on "
             f"{_labels(model)} with ctmil {version('ctmil')} (preset {model.preset}, seed "
             f"{settings.seed}).",
-            _preparation(model, recipe),
+            _preparation(model, model.preprocessing),
             _network(model),
             _origin(model, settings),
             _fitting(_method(model), settings, metrics),
@@ -33,8 +31,7 @@ def training_methods(model: ModelConfig, recipe: Recipe, settings: Settings, fig
     )
 
 
-def external_methods(model: ModelConfig, recipe: Recipe, settings: Settings, figures: Any) -> str:
-    metrics = Metrics.from_dict(figures) if figures else None
+def external_methods(model: ModelConfig, recipe: Recipe, metrics: Metrics | None) -> str:
     networks = sum(len(fold.encoders) for fold in model.folds)
     scans = f" to {_scans(metrics)}" if metrics else ""
     sentences = [

@@ -1,9 +1,8 @@
 """These functions say in plain words what a run's figures come to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 import pandas as pd
 
@@ -12,8 +11,6 @@ from ctmil.evaluation.intervals import INTERVAL_METHOD, Estimate
 from ctmil.evaluation.performance import thresholds
 from ctmil.evaluation.probes import OUTSIDE
 from ctmil.evaluation.results import Audit, Baseline, Localisation, Metrics, Performance
-
-Json = Mapping[str, Any]
 
 RULES = {
     "model": "The model",

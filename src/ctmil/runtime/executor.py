@@ -29,6 +29,12 @@ def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return wrapped
 
 
+def agree(found: str, what: str) -> None:
+    """Stops unless all the processes have found the same."""
+    advice = "Keep them at one path that all the machines share."
+    ranks().agree(found, f"The ranks find different {what}. {advice}")
+
+
 def map_scans(
     title: str,
     items: Sequence[Item],

@@ -72,8 +72,6 @@ class Ranks:
         if any(other != value for other in self.all_gather([value])):
             raise InputError(complaint)
 
-    share, join, lead = shard, all_gather, on_rank_zero
-
 
 ALONE = _current = Ranks()
 _commands = numbers()

@@ -4,12 +4,15 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from ctmil.config.inputs import Target
+from ctmil.evaluation.performance import measure_classes, measure_output
+from ctmil.evaluation.results import Performance
 from ctmil.tasks.calibration import Calibration, Sample
 from ctmil.tasks.platt import fit_platt, fit_softmax
 from ctmil.tasks.task import Labels, Loss, Mask, Task
@@ -43,6 +46,11 @@ class Classification(Task):
             return -(weights * self._one_hot(labels) * logs).sum()
 
         return cross_entropy
+
+    def measure(self, rows: pd.DataFrame) -> dict[str, Performance]:
+        return {
+            name: found for name in self.target.outputs if (found := measure_output(rows, name))
+        }
 
 
 class Binary(Classification):
@@ -121,6 +129,10 @@ class Multiclass(Classification):
             thresholds=tuple(shares),
             exclusive=((0, len(shares)),),
         )
+
+    def measure(self, rows: pd.DataFrame) -> dict[str, Performance]:
+        together = measure_classes(rows, self.target.outputs)
+        return ({self.target.name: together} if together else {}) | super().measure(rows)
 
     def _with_background(self, log_odds: Tensor) -> Tensor:
         at = self.background or 0

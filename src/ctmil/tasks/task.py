@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ctmil.cohort import Case
 from ctmil.config.inputs import Target
+from ctmil.evaluation.results import Performance
 from ctmil.tasks.calibration import Calibration, Sample
 
 Labels = NDArray[np.float32]
@@ -64,6 +66,10 @@ class Task(ABC):
         self, logits: NDArray[np.float32], validation: Sample, training: Sample
     ) -> Calibration:
         """Does the same for rows that are slices."""
+
+    @abstractmethod
+    def measure(self, rows: pd.DataFrame) -> dict[str, Performance]:
+        """Returns figures by name, from the labelled rows of `scans.csv` or of `slices.csv`."""
 
     def pool_slices(self, logits: Tensor) -> Tensor:
         """A scan's logit is the mean of its highest slices'."""

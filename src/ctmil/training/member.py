@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ctmil.config.settings import Training
 from ctmil.networks import Encoder
-from ctmil.preprocessing.placement import Placement
+from ctmil.preprocessing.crop import CropTransform
 from ctmil.runtime.device import Runtime
 from ctmil.tasks import Tasks
 
@@ -24,12 +24,12 @@ class Bag:
     features: Callable[[Encoder], Tensor]
     """It returns that encoder's maps, [slice, row, column, feature]."""
     images: Callable[[], Tensor]
-    placement: Placement
+    transform: CropTransform
 
     @classmethod
-    def of(cls, inputs: Tensor, placement: Placement, runtime: Runtime) -> Self:
+    def of(cls, inputs: Tensor, transform: CropTransform, runtime: Runtime) -> Self:
         """`inputs` are the prepared images, or the embeddings."""
-        return cls(lambda encoder: encoder.encode_scan(inputs, runtime), lambda: inputs, placement)
+        return cls(lambda encoder: encoder.encode_scan(inputs, runtime), lambda: inputs, transform)
 
 
 @dataclass(frozen=True)

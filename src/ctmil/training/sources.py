@@ -55,7 +55,7 @@ class BagSource(ABC):
         return Bag(
             lambda encoder: self._encode_scan(encoder, stored.read()),
             lambda: (ready[case] if ready else self.store.image(case)).read(),
-            stored.placement,
+            stored.transform,
         )
 
     def with_encoder(self, encoder: Encoder, cases: Sequence[Case]) -> "BagSource":

@@ -16,7 +16,7 @@ from ctmil.cohort import Case
 from ctmil.config.inputs import Reading
 from ctmil.networks import Encoder
 from ctmil.networks.chunks import FEATURE_CHUNK_SLICES
-from ctmil.preprocessing.placement import Placement, Span
+from ctmil.preprocessing.crop import CropTransform, Span
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.cache import cache_path
 from ctmil.runtime.device import Runtime
@@ -35,7 +35,7 @@ class Stored:
     path: Path
     shape: tuple[int, ...]
     dtype: torch.dtype
-    placement: Placement
+    transform: CropTransform
 
     @classmethod
     def open(cls, path: Path) -> "Stored | None":
@@ -43,13 +43,13 @@ class Stored:
         if (saved := read_if_whole(path)) is None:
             return None
         values = saved.tensors["values"]
-        placement = Placement(*(Span(*span) for span in saved.details))
-        return cls(path, tuple(values.shape), values.dtype, placement)
+        transform = CropTransform(*(Span(*span) for span in saved.details))
+        return cls(path, tuple(values.shape), values.dtype, transform)
 
     @classmethod
-    def write(cls, path: Path, values: Tensor, placement: Placement) -> "Stored":
-        write_tensors(path, {"values": values}, astuple(placement))
-        return cls(path, tuple(values.shape), values.dtype, placement)
+    def write(cls, path: Path, values: Tensor, transform: CropTransform) -> "Stored":
+        write_tensors(path, {"values": values}, astuple(transform))
+        return cls(path, tuple(values.shape), values.dtype, transform)
 
     def read(self, start: int = 0, count: int | None = None) -> Tensor:
         count = self.shape[0] - start if count is None else min(count, self.shape[0] - start)
@@ -117,7 +117,7 @@ class Store:
             if found.path == path:
                 return found
             maps = encoder.encode_scan(found.read()[:, : encoder.channels], self.runtime)
-            return Stored.write(path, maps, found.placement)
+            return Stored.write(path, maps, found.transform)
 
         title = f"Encoding {view.title if view else 'scans'}"
         return dict(zip(cases, map_scans(title, cases, look_up, encode), strict=True))
@@ -131,14 +131,14 @@ class Store:
             return entry
         if view is not None:
             plain = self.image(case, view.source)
-            return Stored.write(path, view.make(plain.read(), case, self.recipe), plain.placement)
+            return Stored.write(path, view.make(plain.read(), case, self.recipe), plain.transform)
         return keep_images(self.recipe, case.read(self.reading), case.summary)
 
 
 def keep_images(recipe: Recipe, scan: Scan, summary: ScanSummary) -> Stored:
     """Prepares a scan that is at hand, so that `Store.image` need not read it."""
     path, prepared = cache_path("images", _key(recipe, summary, None)), recipe.prepare(scan)
-    return Stored.write(path, torch.from_numpy(prepared.images), prepared.placement)
+    return Stored.write(path, torch.from_numpy(prepared.images), prepared.transform)
 
 
 def _key(recipe: Recipe, scan: ScanSummary, view: View | None) -> object:
@@ -153,5 +153,5 @@ def _embeddings(case: Case) -> Stored:
     values = read_embeddings(source.embeddings, source.name)
     if summarise_embeddings(source, values, None).embedded != summary.embedded:
         raise case.changed()
-    placement = Placement.even(values.shape[1:3], summary.shape[1:])
-    return Stored.write(path, torch.from_numpy(values), placement)
+    transform = CropTransform.even(values.shape[1:3], summary.shape[1:])
+    return Stored.write(path, torch.from_numpy(values), transform)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ctmil.report.text import Summary
 from ctmil.runtime.cache import cache_root, entries, limit_bytes, prune
-from ctmil.workflows.calling.command import command
+from ctmil.workflows.command import command
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`ctmil check`: what will be read, and every problem, before any training."""
+"""`ctmil check` shows what will be read, and every problem, before any training."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -17,14 +17,14 @@ from ctmil.preprocessing.choice import describe_windows
 from ctmil.report.sheets import write_sheet
 from ctmil.report.text import Summary
 from ctmil.runtime.cache import cache_path
+from ctmil.runtime.executor import once
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import track
-from ctmil.runtime.ranks import ranks
 from ctmil.scans.embeddings import Inputs
-from ctmil.workflows.calling.command import command
-from ctmil.workflows.calling.options import Options, PathLike, settings_from
-from ctmil.workflows.intake.survey import cohort_fingerprint, gather, recipe_for, remarks
+from ctmil.workflows.command import command
+from ctmil.workflows.ingest.survey import cohort_fingerprint, gather, recipe_for, remarks
+from ctmil.workflows.options import Options, PathLike, settings_from
 
 _SHEET_SCANS = 120
 _TABLES = (
@@ -101,11 +101,11 @@ def check(
 
     # Runs that share the cache would write the same sheet, so none has to be kept out.
     with nullcontext() if out is None else claim(sheet.parent, job):
-        return ranks().lead(draw)
+        return once(draw)()
 
 
 def _write_contact_sheet(path: Path, cohort: Cohort, settings: Settings) -> str:
-    """Each scan's middle slice in every window, as the network gets it."""
+    """Draws each scan's middle slice in every window, as the network gets it."""
     recipe = recipe_for(settings, cohort)
 
     def tiles(case: Case) -> list[tuple[str, NDArray[np.uint8]]]:

@@ -12,7 +12,7 @@ import xxhash
 from torch import nn
 
 from ctmil.cohort import read_labels
-from ctmil.cohort.tasks import apply_task
+from ctmil.cohort.combining import combine_targets
 from ctmil.config.grids import Variant, list_variants
 from ctmil.config.loading import changed, given_values, load_settings
 from ctmil.config.settings import Settings
@@ -26,9 +26,9 @@ from ctmil.runtime.progress import say
 from ctmil.runtime.tensors import digest
 from ctmil.scans.embeddings import Inputs
 from ctmil.training.checkpoint import Checkpoints
-from ctmil.workflows.calling.command import command
-from ctmil.workflows.calling.options import Options, PathLike, changes_from
-from ctmil.workflows.intake.survey import admit, cohort_fingerprint, gather, recipe_for
+from ctmil.workflows.command import command
+from ctmil.workflows.ingest.survey import admit, cohort_fingerprint, gather, recipe_for
+from ctmil.workflows.options import Options, PathLike, changes_from
 from ctmil.workflows.planning import plan_experiment
 from ctmil.workflows.publishing.comparison import Run, summarise, write_comparison
 from ctmil.workflows.starting import choose_encoder
@@ -95,7 +95,7 @@ def compare(
         tasks=[settings.task for settings in recipes.values()],
     )
     admit(cohort)
-    cohorts = {name: apply_task(cohort, settings.task) for name, settings in recipes.items()}
+    cohorts = {name: combine_targets(cohort, settings.task) for name, settings in recipes.items()}
     places: dict[str, list[Path]] = {}
     weights = _weights(recipes.values())
     if trunk is not None:

@@ -7,9 +7,9 @@ from ctmil.runtime.executor import once
 from ctmil.runtime.files import atomic, claim, fingerprint
 from ctmil.runtime.progress import console, say
 from ctmil.scans.phantoms import write_cohort
-from ctmil.workflows.calling.command import command
-from ctmil.workflows.calling.options import Options, PathLike, settings_from
 from ctmil.workflows.check import check
+from ctmil.workflows.command import command
+from ctmil.workflows.options import Options, PathLike, settings_from
 from ctmil.workflows.publishing.results import Results
 from ctmil.workflows.train import train
 

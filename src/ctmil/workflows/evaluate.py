@@ -14,13 +14,13 @@ from ctmil.runtime.executor import once
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
 from ctmil.scans.embeddings import Inputs
 from ctmil.training.store import keep_images
-from ctmil.workflows.calling.command import command
-from ctmil.workflows.calling.extras import EvaluateOptions, StudyOptions, split_extras
-from ctmil.workflows.calling.options import PathLike
-from ctmil.workflows.intake.study import plan_study
-from ctmil.workflows.intake.survey import admit, cohort_fingerprint, gather
-from ctmil.workflows.publishing.publish import Scored, publish
-from ctmil.workflows.publishing.results import Results
+from ctmil.workflows.command import command
+from ctmil.workflows.extras import EvaluateOptions, ReportOptions, split_extras
+from ctmil.workflows.ingest.evaluation import read_evaluation_spec
+from ctmil.workflows.ingest.survey import admit, cohort_fingerprint, gather
+from ctmil.workflows.options import PathLike
+from ctmil.workflows.publishing.publish import publish
+from ctmil.workflows.publishing.results import Results, Scored
 from ctmil.workflows.scoring import SEEN, Scorer
 
 
@@ -37,7 +37,7 @@ def evaluate(
     """`label` names the table's columns, if they are not called as in training."""
     folder = Path(out)
     refuse_if_taken(folder)
-    extras, rest = split_extras(options, StudyOptions)
+    extras, rest = split_extras(options, ReportOptions)
     scorer = Scorer.open(Path(run), rest, trunk)
     config, settings = scorer.model.config, scorer.settings
     table = read_labels(labels, settings.table, targets=config.label_columns)
@@ -52,10 +52,10 @@ def evaluate(
         )
         admit(cohort)
         scorer.refuse_unfit(cohort)
-        study = plan_study(cohort, config.label_columns, settings, extras)
+        spec = read_evaluation_spec(cohort, config.label_columns, settings, extras)
         with claim(folder, fingerprint("evaluate", scorer.fingerprint, cohort_fingerprint(cohort))):
             found = scorer.score_cases(cohort.cases)
-            return once(lambda: publish(folder, _scored(scorer, cohort, found), extras, study))()
+            return once(lambda: publish(folder, _scored(scorer, cohort, found), extras, spec))()
 
 
 def _scored(scorer: Scorer, cohort: Cohort, found: Sequence[Prediction]) -> Scored:
@@ -72,6 +72,6 @@ def _scored(scorer: Scorer, cohort: Cohort, found: Sequence[Prediction]) -> Scor
         scorer.model.config,
         scorer.recipe,
         scorer.settings,
-        details={"cautions": cautions},
+        cautions=cautions,
         warnings=warnings,
     )

@@ -18,7 +18,7 @@ from ctmil.preprocessing.prepare import Recipe
 from ctmil.report.text import Summary
 from ctmil.runtime.files import write_bytes
 from ctmil.runtime.progress import say
-from ctmil.workflows.calling.options import PathLike
+from ctmil.workflows.options import PathLike
 
 _PRODUCER = "ctmil"
 # Protocol buffers end at 2 GiB, and the graph needs room beside the weights.

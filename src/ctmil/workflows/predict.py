@@ -14,13 +14,13 @@ from ctmil.runtime.executor import once
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
 from ctmil.scans import ScanSource
 from ctmil.scans.embeddings import Inputs
-from ctmil.workflows.calling.command import command
-from ctmil.workflows.calling.extras import Extras, MapOptions, PredictOptions, split_extras
-from ctmil.workflows.calling.options import PathLike
-from ctmil.workflows.intake.study import refuse_without_pixels
-from ctmil.workflows.intake.survey import file_stamps, remarks, survey, tell
-from ctmil.workflows.publishing.publish import Scored, publish
-from ctmil.workflows.publishing.results import Results
+from ctmil.workflows.command import command
+from ctmil.workflows.extras import Extras, MapOptions, PredictOptions, split_extras
+from ctmil.workflows.ingest.evaluation import refuse_without_pixels
+from ctmil.workflows.ingest.survey import file_stamps, remarks, survey, tell
+from ctmil.workflows.options import PathLike
+from ctmil.workflows.publishing.publish import publish
+from ctmil.workflows.publishing.results import Results, Scored
 from ctmil.workflows.scoring import Scorer
 
 

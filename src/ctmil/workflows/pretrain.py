@@ -29,9 +29,9 @@ from ctmil.runtime.files import claim, fingerprint, refuse_if_taken, write_json,
 from ctmil.runtime.progress import say
 from ctmil.runtime.tensors import read_if_whole
 from ctmil.training.checkpoint import Checkpoints, History
-from ctmil.workflows.calling.command import command
-from ctmil.workflows.calling.options import Options, PathLike, settings_from
-from ctmil.workflows.intake.survey import admit, gather
+from ctmil.workflows.command import command
+from ctmil.workflows.ingest.survey import admit, gather
+from ctmil.workflows.options import Options, PathLike, settings_from
 from ctmil.workflows.starting import Start, open_source, run_fingerprint
 
 _DEFAULT_STEPS = 10_000

@@ -21,8 +21,8 @@ from ctmil.runtime.progress import say
 from ctmil.scans import ScanSource, summarise
 from ctmil.training.member import Bag
 from ctmil.training.store import Store, Stored
-from ctmil.workflows.calling.options import changes_from
-from ctmil.workflows.intake.survey import refuse_unfit, survey
+from ctmil.workflows.ingest.survey import refuse_unfit, survey
+from ctmil.workflows.options import changes_from
 
 SEEN = "in the training set"
 
@@ -64,7 +64,7 @@ class Scorer:
         store = Store(self.recipe, self.settings.reading, self.model.runtime)
 
         def predict(stored: Stored) -> Prediction:
-            return self.model.predict_bag(Bag.of(stored.read(), stored.placement, store.runtime))
+            return self.model.predict_bag(Bag.of(stored.read(), stored.transform, store.runtime))
 
         return map_scans("Predicting", cases, store.image, predict, for_writing=True)
 

@@ -24,7 +24,7 @@ from ctmil.runtime.tensors import digest
 from ctmil.scans.embeddings import describe_shape
 from ctmil.training.sources import BagSource, CachedFeatures, Embeddings, Images
 from ctmil.training.store import Store
-from ctmil.workflows.intake.survey import cohort_fingerprint, recipe_for
+from ctmil.workflows.ingest.survey import cohort_fingerprint, recipe_for
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """`ctmil train` cross-validates, and saves the ensemble of the folds."""
 
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from torch import nn
 
 from ctmil.cohort import read_labels
 from ctmil.config.loading import changed, given_values, to_toml
 from ctmil.errors import InputError
+from ctmil.evaluation.results import NetworkSize
 from ctmil.model import Model
 from ctmil.model.storage import read_model
 from ctmil.preprocessing.choice import choose_recipe
@@ -21,14 +22,14 @@ from ctmil.scans.embeddings import Inputs
 from ctmil.training.checkpoint import Checkpoints
 from ctmil.training.store import keep_images
 from ctmil.validation import CrossValidated, Experiment, cross_validate, predict_held_out
-from ctmil.workflows.calling.command import command
-from ctmil.workflows.calling.extras import StudyOptions, TrainOptions, split_extras
-from ctmil.workflows.calling.options import PathLike, changes_from, settings_from
-from ctmil.workflows.intake.study import plan_study
-from ctmil.workflows.intake.survey import admit, gather
+from ctmil.workflows.command import command
+from ctmil.workflows.extras import ReportOptions, TrainOptions, split_extras
+from ctmil.workflows.ingest.evaluation import read_evaluation_spec
+from ctmil.workflows.ingest.survey import admit, gather
+from ctmil.workflows.options import PathLike, changes_from, settings_from
 from ctmil.workflows.planning import describe_plan, plan_experiment
-from ctmil.workflows.publishing.publish import Scored, publish
-from ctmil.workflows.publishing.results import Results, tabulate
+from ctmil.workflows.publishing.publish import publish
+from ctmil.workflows.publishing.results import Results, Scored, TrainingRecord, tabulate
 from ctmil.workflows.starting import run_fingerprint
 
 _RECORD = ".ctmil-training"
@@ -48,7 +49,7 @@ def train(
 
     `scans` may be embeddings, and `trunk` a module of one's own: see docs/extending.md.
     """
-    extras, rest = split_extras(options, StudyOptions)
+    extras, rest = split_extras(options, ReportOptions)
     folder, settings = Path(out), settings_from(rest)
     refuse_if_taken(folder)
     table = read_labels(labels, settings.table)
@@ -61,7 +62,7 @@ def train(
     with_scans = options.get("with_scans")
     cohort = gather(scans, table, settings, split=True, with_scans=with_scans, keep=keep)
     admit(cohort)
-    study = plan_study(cohort, table.targets, settings, extras)
+    spec = read_evaluation_spec(cohort, table.targets, settings, extras)
     given = given_values(options.get("config"), changes_from(rest))
     experiment = plan_experiment(settings, given, cohort, table.targets, trunk)
     job = fingerprint("train", run_fingerprint(experiment.settings, cohort, experiment.source))
@@ -71,17 +72,7 @@ def train(
             trained = run_experiment(experiment, checkpoints)
             _save(folder, job, experiment, trained)
         checkpoints.clear()
-        config = trained.model.config
-        scored = Scored(
-            cohort,
-            trained.predictions,
-            config,
-            config.preprocessing,
-            experiment.settings,
-            trained=True,
-            details=_details(experiment, trained),
-        )
-        return once(publish)(folder, scored, extras, study)
+        return once(publish)(folder, _scored(experiment, trained), extras, spec)
 
 
 def run_experiment(experiment: Experiment, checkpoints: Checkpoints) -> CrossValidated:
@@ -95,8 +86,7 @@ def run_experiment(experiment: Experiment, checkpoints: Checkpoints) -> CrossVal
 def write_tables(folder: Path, experiment: Experiment, trained: CrossValidated) -> None:
     """Writes the settings, tables and figures alone, without an audit or a report."""
     write_text(folder / "config.toml", to_toml(experiment.settings))
-    details = _details(experiment, trained)
-    tabulate(folder, experiment.cohort, trained.predictions, details, {}, {}).write()
+    tabulate(folder, _scored(experiment, trained)).write()
 
 
 @once
@@ -126,7 +116,7 @@ def _read_back(
     return CrossValidated(model, predictions, dict(histories), epoch_seconds)
 
 
-def _details(experiment: Experiment, trained: CrossValidated) -> dict[str, Any]:
+def _scored(experiment: Experiment, trained: CrossValidated) -> Scored:
     member, cautions = trained.model.members[0][0], []
     if experiment.pretrained_on:
         cautions.append(
@@ -134,13 +124,17 @@ def _details(experiment: Experiment, trained: CrossValidated) -> dict[str, Any]:
             "so these figures are not from held-out patients."
         )
     parameters = [*member.encoder.parameters(), *member.network.parameters()]
-    return {
-        "cautions": cautions,
-        "pretrained_on": experiment.pretrained_on,
-        "network": {
-            "parameters": sum(parameter.numel() for parameter in parameters),
-            "map_shape": [member.encoder.features, *member.encoder.map_shape],
-        },
-        "epoch_seconds": trained.epoch_seconds,
-        "histories": trained.histories,
-    }
+    size = NetworkSize(
+        sum(parameter.numel() for parameter in parameters),
+        [member.encoder.features, *member.encoder.map_shape],
+    )
+    pretrained_on, config = list(experiment.pretrained_on), trained.model.config
+    return Scored(
+        experiment.cohort,
+        trained.predictions,
+        config,
+        config.preprocessing,
+        experiment.settings,
+        TrainingRecord(pretrained_on, size, trained.epoch_seconds, trained.histories),
+        cautions,
+    )

@@ -18,7 +18,7 @@ from ctmil.methods.dense.spotting import SpotterObjective, train_spotter
 from ctmil.methods.dense.views import Canvases, LesionCells, WithLesions
 from ctmil.methods.method import Encoding, Method
 from ctmil.networks import Encoder
-from ctmil.preprocessing.placement import Grid
+from ctmil.preprocessing.crop import Grid
 from ctmil.runtime.tensors import on_cpu
 from ctmil.tasks import Tasks
 from ctmil.training.member import Member

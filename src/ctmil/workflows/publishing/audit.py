@@ -13,7 +13,7 @@ from ctmil.evaluation.results import Audit, Baseline, BestProbe, Localisation, S
 from ctmil.evaluation.shortcuts import FALSE_ALARM_RATE, audit_label, score_alone
 from ctmil.evaluation.subgroups import divide
 from ctmil.outlines import Outlines
-from ctmil.workflows.intake.study import Columns
+from ctmil.workflows.ingest.evaluation import Columns
 
 
 def audit(cases: Sequence[Case], outputs: Sequence[str], columns: Columns, seed: int) -> Audit:

@@ -13,14 +13,14 @@ from ctmil.config.settings import Preprocessing
 from ctmil.errors import InputError
 from ctmil.model import Prediction
 from ctmil.preprocessing.choice import choose_recipe
-from ctmil.preprocessing.placement import Floats
+from ctmil.preprocessing.crop import Floats
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.files import fingerprint, staged
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import track
 from ctmil.scans import Scan, summarise
 from ctmil.scans.maps import write_dicom_map, write_nifti_map, write_png_overlays
-from ctmil.workflows.calling.extras import Extras
+from ctmil.workflows.extras import Extras
 
 _NAME_BYTES = 120
 
@@ -68,7 +68,7 @@ def attention_maps(prediction: Prediction, target: str, slices: slice = slice(No
         weights = finding.weights.reshape(shape)
         bag = None if finding.slices_predicted is None else (1, 2)
     largest = np.maximum(weights.max(axis=bag, keepdims=True), np.finfo(np.float32).tiny)
-    return prediction.placement.to_scan((weights / largest)[slices], prediction.grid)
+    return prediction.transform.to_scan((weights / largest)[slices], prediction.grid)
 
 
 def file_name(name: str) -> str:

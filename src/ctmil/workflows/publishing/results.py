@@ -4,25 +4,55 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ctmil.cohort import Case, Cohort
-from ctmil.config.inputs import Target
+from ctmil.config.settings import Settings
 from ctmil.evaluation import Estimate
-from ctmil.evaluation.performance import measure, thresholds
-from ctmil.evaluation.results import Metrics, Performance
-from ctmil.model import Prediction
+from ctmil.evaluation.performance import thresholds
+from ctmil.evaluation.results import History, Metrics, NetworkSize, Performance
+from ctmil.model import ModelConfig, Prediction
+from ctmil.preprocessing.prepare import Recipe
 from ctmil.report import verdict
 from ctmil.report.text import Summary, with_interval
 from ctmil.runtime.files import write_json
+from ctmil.tasks import Tasks
 from ctmil.wording import counted, listing
-from ctmil.workflows.intake.survey import remarks
+from ctmil.workflows.ingest.survey import remarks
 from ctmil.workflows.publishing import tables
 
 _LINES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    """Only training gives these fields of `Metrics`."""
+
+    pretrained_on: list[str]
+    network: NetworkSize
+    epoch_seconds: float
+    histories: Mapping[int, Sequence[History]]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A cohort has been scored by a model, and the results are ready to be published."""
+
+    cohort: Cohort
+    predictions: Mapping[Case, Prediction]
+    model: ModelConfig
+    recipe: Recipe
+    settings: Settings
+    training: TrainingRecord | None = None
+    """There is one if `settings` made the model, and the predictions are out of fold."""
+    cautions: Sequence[str] = ()
+    failures: Mapping[str, str] = field(default_factory=dict)
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """They say of a scan that it was in the training set, or how it is unlike it."""
 
 
 @dataclass(frozen=True)
@@ -99,33 +129,27 @@ def _first(lines: Sequence[str], of_what: str) -> list[str]:
     return [*lines[:_LINES_SHOWN], *[f"And {more:,} more {of_what}."] * (more > 0)]
 
 
-def tabulate(
-    folder: Path,
-    cohort: Cohort,
-    predictions: Mapping[Case, Prediction],
-    details: Mapping[str, Any],
-    failures: Mapping[str, str],
-    warnings: Mapping[str, str],
-) -> Results:
-    """Gathers the results and writes nothing yet. `details` are further fields of `Metrics`."""
-    warnings = _with_readers_warnings(warnings, cohort.cases)
+def tabulate(folder: Path, scored: Scored) -> Results:
+    """Gathers the results, and writes nothing yet."""
+    cohort, predictions, failures = scored.cohort, scored.predictions, scored.failures
+    warnings = _with_readers_warnings(scored.warnings, cohort.cases)
     scans = tables.scan_table(predictions, failures, warnings)
     slices = tables.slice_table(predictions)
     if not cohort.targets:
         return Results(folder, scans, slices, None, failures, warnings)
-    content = {
-        "targets": _measure(scans, slices, cohort.targets),
-        "scans": len(predictions),
-        "patients": len({case.patient for case in predictions}),
-        "patients_identified": cohort.patients_identified,
-        "fold_names": cohort.fold_names,
-        "exclusions": cohort.exclusions,
-        "remarks": remarks(cohort),
-        "warnings": warnings,
-        **details,
-        "cautions": [*details.get("cautions", ()), *filter(None, [cohort.patient_caveat])],
-    }
-    return Results(folder, scans, slices, Metrics.from_dict(content), failures, warnings)
+    figures = Metrics(
+        targets=_measure(scans, slices, scored.model.tasks(scored.model.slice_labelled)),
+        scans=len(predictions),
+        patients=len({case.patient for case in predictions}),
+        patients_identified=cohort.patients_identified,
+        fold_names=dict(cohort.fold_names),
+        exclusions=list(cohort.exclusions),
+        remarks=remarks(cohort),
+        warnings=warnings,
+        cautions=[*scored.cautions, *filter(None, [cohort.patient_caveat])],
+        **(vars(scored.training) if scored.training else {}),
+    )
+    return Results(folder, scans, slices, figures, failures, warnings)
 
 
 def _with_readers_warnings(warnings: Mapping[str, str], cases: Sequence[Case]) -> dict[str, str]:
@@ -134,17 +158,14 @@ def _with_readers_warnings(warnings: Mapping[str, str], cases: Sequence[Case]) -
 
 
 def _measure(
-    scans: pd.DataFrame, slices: pd.DataFrame, targets: Sequence[Target]
+    scans: pd.DataFrame, slices: pd.DataFrame, tasks: Tasks
 ) -> dict[str, dict[str, Performance]]:
-    """Measures each output at each level, and the classes of a target together too."""
+    """Has each task measure its rows at each level, and adds the thresholds."""
     every, labelled = tables.rows_by_level(scans, slices), tables.labelled_rows(scans, slices)
     figures: dict[str, dict[str, Performance]] = {}
-    for target in targets:
-        groups = {target.name: target.outputs} | {name: (name,) for name in target.outputs}
-        for name, outputs in groups.items():
-            for level, rows in every.items():
-                if found := measure(labelled[level], outputs):
-                    saved, by_fold = thresholds(rows[rows["target"] == name])
-                    found = replace(found, threshold=saved, fold_thresholds=by_fold)
-                    figures.setdefault(name, {})[level] = found
+    for task, (level, rows) in product(tasks, every.items()):
+        for name, found in task.measure(labelled[level]).items():
+            saved, by_fold = thresholds(rows[rows["target"] == name])
+            found = replace(found, threshold=saved, fold_thresholds=by_fold)
+            figures.setdefault(name, {})[level] = found
     return figures

@@ -49,14 +49,14 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Placement:
+class CropTransform:
     """The network sees this box of the scan, which is square in millimetres."""
 
     rows: Span
     columns: Span
 
     @classmethod
-    def even(cls, cells: Sequence[int], pixels: Sequence[int]) -> "Placement":
+    def even(cls, cells: Sequence[int], pixels: Sequence[int]) -> "CropTransform":
         """A grid has one step, so the axis with fewer cells reaches past the slice."""
         spans = zip(cells, pixels, strict=True)
         return cls(*(Span(0, round(side * max(cells) / count), side) for count, side in spans))
@@ -83,14 +83,16 @@ def _corners(weights: Floats) -> NDArray[np.intp]:
     return np.unique(beside.clip(0, len(weights) - 1))
 
 
-def place(scan: Scan, crop: bool, field_of_view_mm: float | None) -> Placement:
+def choose_crop(scan: Scan, crop: bool, field_of_view_mm: float | None) -> CropTransform:
     shape = np.array(scan.pixels.shape[1:])
     spacing = np.array(scan.pixel_spacing_mm or (1.0, 1.0))
     low, high = _body_box(scan) if crop else (np.zeros(2), shape)
     side = ((high - low) * spacing).max() * (_MARGIN if crop else 1)
     lengths = np.maximum(np.rint((field_of_view_mm or side) / spacing), 1)
     starts = (low + high - lengths) // 2
-    return Placement(*(Span(*map(int, axis)) for axis in zip(starts, lengths, shape, strict=True)))
+    return CropTransform(
+        *(Span(*map(int, axis)) for axis in zip(starts, lengths, shape, strict=True))
+    )
 
 
 def _body_box(scan: Scan) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

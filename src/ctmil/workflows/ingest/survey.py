@@ -1,4 +1,4 @@
-"""Reading every scan once, to learn what it is before any work is done on it."""
+"""Every scan is read once, to learn what it is before any work is done on it."""
 
 import errno
 from collections import defaultdict
@@ -7,18 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from ctmil.cohort import Cohort, Labels, Surveyed, assemble, match_names
+from ctmil.cohort.combining import combine_targets
 from ctmil.cohort.sources import search_sources
-from ctmil.cohort.tasks import apply_task
 from ctmil.config.inputs import Reading
-from ctmil.config.settings import Settings, Task
+from ctmil.config.settings import Combination, Settings
 from ctmil.errors import InputError, MachineError
 from ctmil.preprocessing.choice import choose_recipe
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.cache import cache_path, cache_root
+from ctmil.runtime.executor import agree, map_scans
 from ctmil.runtime.files import fingerprint, write_text
-from ctmil.runtime.prefetch import prefetch
-from ctmil.runtime.progress import say, track
-from ctmil.runtime.ranks import ranks
+from ctmil.runtime.progress import say
 from ctmil.scans import Scan, ScanSource, ScanSummary, summarise
 from ctmil.scans.embeddings import Inputs, read_embeddings, summarise_embeddings
 from ctmil.wording import listing
@@ -37,17 +36,18 @@ def gather(
     *,
     split: bool,
     with_scans: Path | str | None = None,
-    tasks: Sequence[Task] = (),
+    tasks: Sequence[Combination] = (),
     keep: Keep | None = None,
 ) -> Cohort:
-    """The cohort with its problems listed, not raised. `split` gives each patient a fold.
+    """Returns the cohort with its problems listed, not raised. `split` gives each patient a fold.
 
     `tasks` are those that the caller will apply, if not the settings' own. `keep` is shown each
     scan that has to be read, unless the table names only others.
     """
     search = search_sources(scans, with_scans, settings.reading.series)
     sources = search.sources
-    own, named = share_of(sources), {source.name for source in sources}
+    agree(fingerprint([(source.name, str(source.path)) for source in sources]), "scans")
+    named = {source.name for source in sources}
     if keep and labels and labels.scans:
         fits = match_names(set(labels.scans), sources).values()
         named = {sources[index].name for fit in fits for index in fit}
@@ -55,10 +55,9 @@ def gather(
     def read(source: ScanSource) -> Surveyed:
         return survey(source, settings.reading, keep if source.name in named else None)
 
-    surveyed = prefetch(read, own, ahead=4)
     fold_seed = settings.validation.fold_seed
     cohort = assemble(
-        ranks().join(track(surveyed, "Checking scans", len(own))),
+        map_scans("Checking scans", sources, read, lambda found: found, ahead=4),
         labels,
         folds=settings.validation.folds if split else None,
         seed=settings.seed if fold_seed is None else fold_seed,
@@ -66,17 +65,7 @@ def gather(
         tasks=tasks or [settings.task],
         skipped=search.skipped,
     )
-    return apply_task(cohort, settings.task)
-
-
-def share_of(sources: Sequence[ScanSource]) -> Sequence[ScanSource]:
-    """Those that this rank reads."""
-    if ranks().count > 1:
-        ranks().agree(
-            fingerprint([(source.name, str(source.path)) for source in sources]),
-            "The ranks find different scans. Keep them at one path that all the machines share.",
-        )
-    return ranks().share(sources)
+    return combine_targets(cohort, settings.task)
 
 
 def admit(cohort: Cohort) -> None:
@@ -103,7 +92,7 @@ def refuse_unfit(recipe: Recipe, cohort: Cohort) -> None:
 
 
 def remarks(cohort: Cohort) -> list[str]:
-    """The problems that stop nothing, then what the reader said of the scans."""
+    """Lists the problems that stop nothing, and then what the reader said of the scans."""
     scans_by_note = defaultdict(list)
     for case in cohort.cases:
         for note in case.summary.notes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from ctmil.errors import InputError, nearest
-from ctmil.workflows.calling.options import LabelOptions, Options, PathLike, ScanOptions
+from ctmil.workflows.options import LabelOptions, Options, PathLike, ScanOptions
 
 MAP_FORMATS = ("png", "nifti", "dicom")
 
@@ -18,7 +18,7 @@ class MapOptions(TypedDict, total=False):
     attention: bool
 
 
-class StudyOptions(MapOptions, total=False):
+class ReportOptions(MapOptions, total=False):
     slice_labels: PathLike | None
     masks: PathLike | None
     boxes: PathLike | None
@@ -26,10 +26,10 @@ class StudyOptions(MapOptions, total=False):
     probe: str | Sequence[str] | None
 
 
-class TrainOptions(Options, StudyOptions): ...
+class TrainOptions(Options, ReportOptions): ...
 
 
-class EvaluateOptions(LabelOptions, StudyOptions): ...
+class EvaluateOptions(LabelOptions, ReportOptions): ...
 
 
 class PredictOptions(ScanOptions, MapOptions): ...

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ctmil.cohort import Case, Cohort, Surveyed, assemble, read_labels, read_table
+from ctmil.cohort.combining import combine_targets
 from ctmil.cohort.table import column_key
-from ctmil.cohort.tasks import apply_task
 from ctmil.config.inputs import Target
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError, nearest
@@ -17,8 +17,8 @@ from ctmil.evaluation.subgroups import worth_dividing
 from ctmil.model import Prediction
 from ctmil.outlines import OutlineReader, Outlines
 from ctmil.scans import ScanSource
-from ctmil.workflows.calling.extras import Extras
-from ctmil.workflows.intake.survey import tell
+from ctmil.workflows.extras import Extras
+from ctmil.workflows.ingest.survey import tell
 
 Columns = Mapping[str, Mapping[str, str]]
 """By column, each scan's cell."""
@@ -27,7 +27,7 @@ _DEFAULT_GROUPS = 12
 
 
 @dataclass(frozen=True)
-class Study:
+class EvaluationSpec:
     groups: Columns
     probes: Columns
     lesions: Outlines
@@ -42,9 +42,9 @@ class Study:
         }
 
 
-def plan_study(
+def read_evaluation_spec(
     cohort: Cohort, label_columns: Sequence[Target], settings: Settings, extras: Extras
-) -> Study:
+) -> EvaluationSpec:
     cases = cohort.cases
     refuse_without_pixels([case.source for case in cases], extras)
     _check_formats(cases, extras)
@@ -72,7 +72,9 @@ def plan_study(
         messages = (problem.message for problem in labelled.problems)
         remarks = [*remarks, *(said for said in messages if str(extras.slice_labels) in said)]
     tell(remarks)
-    return Study({name: columns[name] for name in groups}, probes, lesions, slice_labels, remarks)
+    return EvaluationSpec(
+        {name: columns[name] for name in groups}, probes, lesions, slice_labels, remarks
+    )
 
 
 def refuse_without_pixels(sources: Sequence[ScanSource], extras: Extras) -> None:
@@ -121,4 +123,4 @@ def _read_slice_labels(
     surveyed = [Surveyed(case.source, case.summary) for case in cases]
     cohort = assemble(surveyed, labels, folds=None, seed=0, skip_unreadable=True)
     cohort.raise_if_fatal()
-    return apply_task(cohort, settings.task)
+    return combine_targets(cohort, settings.task)

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from ctmil.cohort.cases import Cohort
 from ctmil.config.inputs import Target
-from ctmil.config.settings import Task
+from ctmil.config.settings import Combination
 from ctmil.errors import InputError
 
 
-def apply_task(cohort: Cohort, task: Task) -> Cohort:
+def combine_targets(cohort: Cohort, task: Combination) -> Cohort:
     """`any` is positive when any column is. `first` takes the first column, and `first-alone`
     also leaves out the rows that have only the other findings."""
     if task == "separate" or not cohort.targets:
@@ -32,7 +32,7 @@ def apply_task(cohort: Cohort, task: Task) -> Cohort:
     return replace(cohort, cases=cases, targets=(target,))
 
 
-def _combine(labels: NDArray[np.float32], task: Task) -> NDArray[np.float32]:
+def _combine(labels: NDArray[np.float32], task: Combination) -> NDArray[np.float32]:
     first = labels[..., :1]
     any_positive = (labels == 1).any(axis=-1, keepdims=True)
     # 1 when any is 1, 0 when all are 0, and otherwise NaN.

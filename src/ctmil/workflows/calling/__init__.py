@@ -1,1 +1,0 @@
-"""How a command is called: its options, and what surrounds it."""
