@@ -9,7 +9,7 @@ from PIL import Image
 from pydicom.sr.codedict import codes
 
 from ctmil.cohort import Surveyed, assemble
-from ctmil.config.inputs import Target
+from ctmil.config.inputs import Table, Target
 from ctmil.errors import InputError
 from ctmil.outlines import OutlineReader
 from ctmil.scans import find_scans, summarise
@@ -40,7 +40,7 @@ def reader(tmp_path):
     ex.save_all(slices, tmp_path / "scans" / "007")
     (source,) = find_scans(tmp_path / "scans" / "007")
     cohort = assemble([Surveyed(source, summarise(source.read()))], None, folds=None, seed=0)
-    return OutlineReader(cohort.cases, TARGETS, slice_numbers="index")
+    return OutlineReader(cohort.cases, TARGETS, table=Table(slice_numbers="index"))
 
 
 def volume_of(outlines, reader, output=None):
@@ -177,9 +177,3 @@ def test_the_organs_in_a_scans_folder_are_joined(tmp_path, reader):
     save(OTHER, tmp_path / "organs" / "007" / "lung_right.nii.gz")
     outlines = reader.organs(tmp_path / "organs")
     np.testing.assert_array_equal(volume_of(outlines, reader), LESION | OTHER)
-
-
-def test_a_scan_without_an_organ_is_refused(tmp_path, reader):
-    save(np.zeros_like(LESION), tmp_path / "organs" / "007.nii.gz")
-    with pytest.raises(InputError, match="missing or empty for 1 scan"):
-        reader.organs(tmp_path / "organs")

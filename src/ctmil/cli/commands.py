@@ -83,7 +83,7 @@ _command(
     argument("labels", LABELS.default.help, required=False),
     option("out", Path, "A folder for the contact sheet, which otherwise goes to the cache."),
     PRESET,
-    *OPTIONS,
+    *given.TRAINING_OPTIONS,
 )
 _command(
     "train",
@@ -92,7 +92,7 @@ _command(
     LABELS,
     OUT,
     PRESET,
-    *OPTIONS,
+    *given.TRAINING_OPTIONS,
     *given.REPORT_OPTIONS,
 )
 _command(
@@ -102,6 +102,7 @@ _command(
     SCANS,
     OUT,
     *given.SCAN_OPTIONS,
+    given.WITHIN,
     given.REPORT,
     *given.MAP_OPTIONS,
 )
@@ -113,6 +114,7 @@ _command(
     LABELS,
     OUT,
     *given.LABEL_OPTIONS,
+    given.WITHIN,
     *given.REPORT_OPTIONS,
 )
 _command(
@@ -131,7 +133,7 @@ _command(
     LABELS,
     OUT,
     *given.COMPARE_OPTIONS,
-    *OPTIONS,
+    *given.TRAINING_OPTIONS,
 )
 _command(
     "export",

@@ -89,6 +89,13 @@ LABEL_OPTIONS = [
     option("encoding", str, "The code page of a CSV file, such as cp1250.", panel=_TABLE),
 ]
 OPTIONS = [*LABEL_OPTIONS, FOLD_COLUMN, CONFIG, SEED]
+WITHIN = option("within", Path, "A folder of organ masks. Nothing outside them is looked at.")
+TRAINING_OPTIONS = [
+    *OPTIONS,
+    option("train_masks", Path, "A folder of lesion masks to learn from, for some scans or all."),
+    option("train_boxes", Path, "A table, or a folder of XML files, of boxes to learn from."),
+    WITHIN,
+]
 MAP_OPTIONS = [
     option("maps", list[str], "Save each scan's maps: any of png,nifti,dicom.", panel=_REPORT),
     option("colours", str, "The maps' colours, such as jet. inferno if not given.", panel=_REPORT),
@@ -98,7 +105,7 @@ REPORT_OPTIONS = [
     *MAP_OPTIONS,
     option("slice_labels", Path, "A table of slice labels, for evaluation only.", panel=_REPORT),
     option("masks", Path, "A folder of lesion masks, for evaluation only.", panel=_REPORT),
-    option("boxes", Path, "A table of lesion boxes, for evaluation only.", panel=_REPORT),
+    option("boxes", Path, "A table or XML of lesion boxes, for evaluation only.", panel=_REPORT),
     option("group", list[str], "A column to give figures by. May be repeated.", panel=_REPORT),
     option("probe", list[str], "A column to audit as a shortcut. May be repeated.", panel=_REPORT),
 ]

@@ -1,7 +1,7 @@
 """A cohort: the scans that will be used, with their labels, and what stood in the way."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ctmil.config.inputs import Reading, Target
 from ctmil.errors import InputError
 from ctmil.scans import Scan, ScanSource, ScanSummary, content_hash
+from ctmil.scans.outline import Outline, ScanOutlines, paint_volume
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,25 @@ class Case:
     """[slice, output], aligned with `Scan.pixels`. None when no row labels one of its slices."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The table's other columns, blank where the scan has no single value."""
+    outlines: ScanOutlines = field(default_factory=dict)
+    """Training learns from these outlines of its lesions."""
+    organ: ScanOutlines = field(default_factory=dict)
+    """With `--within`, a model looks only here."""
 
     def read(self, reading: Reading) -> Scan:
         """The scan that was summarised, or a refusal."""
         scan = self.source.read(reading)
         if content_hash(scan) != self.summary.content_hash:
             raise self.changed()
+        if self.organ:
+            return replace(scan, organ=paint_volume(self.organ, scan.pixels.shape))
         return scan
+
+    def may_show(self, index: int, outline: Outline, outputs: Sequence[str]) -> NDArray[np.bool_]:
+        """Tells for each output whether an outline on this slice counts for it."""
+        named = np.array([outline.output in (None, output) for output in outputs])
+        labels = self.labels if self.slice_labels is None else self.slice_labels[index]
+        return np.asarray(named & (self.labels != 0) & (labels != 0))
 
     def changed(self) -> InputError:
         return InputError(f"{self.source.path}: the files changed during this run. Run it again.")

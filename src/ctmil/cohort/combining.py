@@ -9,6 +9,7 @@ from ctmil.cohort.cases import Cohort
 from ctmil.config.inputs import Target
 from ctmil.config.settings import Combination
 from ctmil.errors import InputError
+from ctmil.scans.outline import ScanOutlines
 
 
 def combine_targets(cohort: Cohort, task: Combination) -> Cohort:
@@ -26,10 +27,15 @@ def combine_targets(cohort: Cohort, task: Combination) -> Cohort:
             case,
             labels=_combine(case.labels, task),
             slice_labels=None if case.slice_labels is None else _combine(case.slice_labels, task),
+            outlines=_of_any(case.outlines) if task == "any" else case.outlines,
         )
         for case in cohort.cases
     )
     return replace(cohort, cases=cases, targets=(target,))
+
+
+def _of_any(outlines: ScanOutlines) -> ScanOutlines:
+    return {index: [replace(one, output=None) for one in own] for index, own in outlines.items()}
 
 
 def _combine(labels: NDArray[np.float32], task: Combination) -> NDArray[np.float32]:

@@ -65,6 +65,15 @@ def entries(given: object) -> tuple[str, ...]:
     return tuple(map(str, given)) if isinstance(given, list | tuple | set) else (str(given),)
 
 
+class OutlineFiles(Section):
+    """These masks and boxes shape the model. Those that only score its maps are not settings."""
+
+    train_masks: str | None = None
+    train_boxes: str | None = None
+    within: str | None = None
+    """This folder holds a mask of the organ for every scan."""
+
+
 class Target(Section):
     """One label column. With two classes, they are (negative, positive)."""
 

@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from ctmil.config.inputs import Reading, Section, Table
+from ctmil.config.inputs import OutlineFiles, Reading, Section, Table
 from ctmil.config.windows import Window
 from ctmil.errors import nearest
 from ctmil.methods import METHODS
@@ -145,6 +145,7 @@ class Settings(Section):
     skip_unreadable: bool = False
     reading: Reading = Reading()
     table: Table = Table()
+    outlines: OutlineFiles = OutlineFiles()
     preprocessing: Preprocessing = Preprocessing()
     trunk: Trunk = Trunk()
     network: Network = Network()

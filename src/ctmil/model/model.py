@@ -1,9 +1,10 @@
 """A model is the ensemble of the folds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import nn
@@ -45,16 +46,24 @@ class Model:
         return Model(config, self.members[at : at + 1], self.runtime)
 
     def predict(
-        self, scan: Scan | Path | str | ArrayLike, *, window: str | None = None
+        self,
+        scan: Scan | Path | str | ArrayLike,
+        *,
+        window: str | None = None,
+        within: ArrayLike | None = None,
     ) -> Prediction:
         """A model that was trained on embeddings takes an array, or a .npy file.
 
-        `window` is that of the 8-bit images, when the scan is not of the training kind.
+        `window` is that of the 8-bit images, when the scan is not of the training kind. `within`
+        marks the organ, in the order of `Scan.pixels`, for a model trained with organ masks.
         """
         if isinstance(scan, Path | str) and Path(scan).suffix.lower() != ".npy":
             self.config.check_input(scan, None)
             scan = read_scan(scan, series=self.config.series)
         if isinstance(scan, Scan):
+            if within is not None:
+                self.config.preprocessing.check_within(scan.name, True)
+                scan = replace(scan, organ=np.asarray(within) > 0)
             return self.predict_bag(self.bag_of_scan(scan, self.recipe(window)))
         name = scan if isinstance(scan, Path | str) else "The array"
         if self.config.embedding_shape is None:

@@ -11,16 +11,17 @@ from ctmil.cohort import read_table, words
 from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
 from ctmil.outlines.naming import Naming
-from ctmil.outlines.outline import Outline, Outlines
+from ctmil.outlines.outline import Outlines
 from ctmil.scans.limits import refusing
+from ctmil.scans.outline import Outline
 from ctmil.wording import counted, quoted
 
 _EDGES = ("top", "left", "bottom", "right")
 _VOC_EDGES = ("ymin", "xmin", "ymax", "xmax")
 
 
-def read_box_table(path: Path, naming: Naming, into: Outlines) -> None:
-    table = read_table(path, expected=["scan", "slice", *_EDGES])
+def read_box_table(path: Path, naming: Naming, encoding: str | None, into: Outlines) -> None:
+    table = read_table(path, expected=["scan", "slice", *_EDGES], encoding=encoding)
     findings = table["target"] if table.find("target") else [""] * len(table)
     columns = (table[name] for name in ("scan", "slice", *_EDGES))
     rows = [

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ctmil.errors import InputError
-from ctmil.outlines.outline import Mask, Outline
 from ctmil.scans import Geometry, Scan
+from ctmil.scans.outline import Mask, Outline
 
 _PIXEL_TOLERANCE = 0.2
 _SLICE_TOLERANCE_MM = 0.2

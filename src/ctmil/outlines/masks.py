@@ -15,11 +15,12 @@ from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
 from ctmil.outlines.grids import onto_scan
 from ctmil.outlines.naming import Naming
-from ctmil.outlines.outline import Mask, Outline, Outlines, outline_slices
+from ctmil.outlines.outline import Outlines, outline_slices
 from ctmil.outlines.segmentation import Segmentation
 from ctmil.scans import Scan, is_volume_file, read_label_volume
 from ctmil.scans.limits import refusing
 from ctmil.scans.names import stem
+from ctmil.scans.outline import Mask, Outline
 
 _PICTURES = (".png", ".bmp", ".tif", ".tiff")
 _MASK_SUFFIX = re.compile(r"[_.-](mask|seg|segmentation|label)$", re.IGNORECASE)

@@ -2,49 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ctmil.cohort import Case
-
-Mask = NDArray[np.bool_]
-
-
-@dataclass(frozen=True)
-class Outline:
-    """The marked pixels of one slice, packed so that a cohort's outlines stay small."""
-
-    top: int
-    left: int
-    height: int
-    width: int
-    bits: bytes | None = field(default=None, repr=False)
-    """A box has no bits."""
-    output: str | None = None
-    """The name of the model's output that is outlined, if the file says."""
-
-    @classmethod
-    def of(cls, mask: Mask, output: str | None = None) -> Self:
-        """Packs a mask that has at least one marked pixel."""
-        rows, columns = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))
-        part = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        height, width = part.shape
-        bits = np.packbits(part).tobytes()
-        return cls(int(rows[0]), int(columns[0]), height, width, bits, output)
-
-    def as_box(self) -> Self:
-        return replace(self, bits=None)
-
-    def paint(self, mask: Mask) -> None:
-        part = mask[self.top : self.top + self.height, self.left : self.left + self.width]
-        if self.bits is None:
-            part[:] = True
-        else:
-            bits = np.unpackbits(np.frombuffer(self.bits, np.uint8), count=part.size)
-            part |= bits.reshape(part.shape) == 1
+from ctmil.scans.outline import Mask, Outline, ScanOutlines, paint
 
 
 def outline_slices(volume: Mask, output: str | None) -> Iterator[tuple[int, Outline]]:
@@ -78,7 +40,7 @@ class Outlines:
         return sorted(i for i in self._scans.get(case.name, ()) if self.on(case, i, output))
 
     def mask(self, case: Case, index: int, output: str | None = None) -> Mask:
-        mask = np.zeros(case.summary.shape[1:], bool)
-        for outline in self.on(case, index, output):
-            outline.paint(mask)
-        return mask
+        return paint(self.on(case, index, output), case.summary.shape[1:])
+
+    def of_scan(self, case: Case) -> ScanOutlines:
+        return self._scans.get(case.name, {})

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ctmil.errors import InputError
-from ctmil.outlines.outline import Mask
 from ctmil.scans import Geometry
+from ctmil.scans.outline import Mask
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from ctmil.scans import Scan, body_mask
 
@@ -12,7 +13,9 @@ Floats = NDArray[np.float32]
 
 _OUTLINE_SLICES = 16
 _OUTLINE_SIDE = 128
-_MARGIN = 1.03
+_MARGIN, _ORGAN_MARGIN = 1.03, 1.1
+_LEAST_SHARE_OF_BODY = 0.7
+"""Without this limit, a scan that only grazes the organ would be magnified beyond recognition."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,13 @@ class CropTransform:
         hottest = (down[rows] @ maps @ across[columns].T).reshape(len(maps), -1).argmax(axis=1)
         return np.stack([rows[hottest // len(columns)], columns[hottest % len(columns)]], axis=1)
 
+    def to_image(self, pixels: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
+        """Cuts the box out of one slice of the scan, and resizes it."""
+        rows, columns = self.rows, self.columns
+        box = (columns.start, rows.start, columns.start + columns.length, rows.start + rows.length)
+        view = Image.fromarray(pixels).crop(box)
+        return np.asarray(view.resize((size, size), Image.Resampling.BILINEAR))
+
     def _weights(self, maps: Floats, grid: Grid) -> tuple[Floats, Floats]:
         return self.rows.weights(grid, maps.shape[1]), self.columns.weights(grid, maps.shape[2])
 
@@ -83,11 +93,17 @@ def _corners(weights: Floats) -> NDArray[np.intp]:
     return np.unique(beside.clip(0, len(weights) - 1))
 
 
-def choose_crop(scan: Scan, crop: bool, field_of_view_mm: float | None) -> CropTransform:
+def choose_crop(
+    scan: Scan, crop: bool, field_of_view_mm: float | None, organ: NDArray[np.bool_] | None = None
+) -> CropTransform:
     shape = np.array(scan.pixels.shape[1:])
     spacing = np.array(scan.pixel_spacing_mm or (1.0, 1.0))
     low, high = _body_box(scan) if crop else (np.zeros(2), shape)
     side = ((high - low) * spacing).max() * (_MARGIN if crop else 1)
+    if crop and organ is not None:
+        inside = np.argwhere(organ.any(axis=0))
+        low, high = inside.min(axis=0), inside.max(axis=0) + 1
+        side = max(((high - low) * spacing).max() * _ORGAN_MARGIN, side * _LEAST_SHARE_OF_BODY)
     lengths = np.maximum(np.rint((field_of_view_mm or side) / spacing), 1)
     starts = (low + high - lengths) // 2
     return CropTransform(

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 from pydantic import ConfigDict
 
 from ctmil.config.inputs import Section
@@ -45,6 +44,8 @@ class Recipe(Section):
     field_of_view_mm: float | None = None
     eight_bit: bool = False
     """8-bit images are known to show what the windows show."""
+    within: bool = False
+    """All that lies outside the scan's organ mask is set to 0, and nothing else is."""
 
     @property
     def channels(self) -> int:
@@ -78,27 +79,48 @@ class Recipe(Section):
                 "needs. Use DICOM or NIfTI, or train without that setting."
             )
 
+    def check_within(self, name: object, given: bool) -> None:
+        if given != self.within:
+            how, remedy = ("with", "Give them") if self.within else ("without", "Leave them out")
+            raise InputError(
+                f"{name}: the model was trained {how} organ masks (--within). {remedy} here too."
+            )
+
     def prepare(self, scan: Scan, slices: slice = slice(None)) -> Prepared:
         self.check(scan.name, scan)
         _check_values(scan)
-        transform = choose_crop(scan, self.crop, self.field_of_view_mm)
+        organ = scan.organ if self.within else None
+        if self.within and (organ is None or not organ.any()):
+            raise InputError(
+                f"{scan.name}: the model looks only within an organ, and this scan's mask is "
+                "missing or empty. Give the mask with --within."
+            )
+        transform = choose_crop(scan, self.crop, self.field_of_view_mm, organ)
         rows, columns = transform.rows, transform.columns
         if max(rows.length, columns.length) > _WIDEST_VIEW * max(rows.limit, columns.limit):
             raise InputError(
                 f"{scan.name}: with a pixel spacing of {scan.pixel_spacing_mm} mm the scan would "
                 "be a speck in the view. Check its spacing and preprocessing.field_of_view_mm."
             )
-        box = (columns.start, rows.start, columns.start + columns.length, rows.start + rows.length)
         windows = [window.for_scan(scan.header_window) for window in self.windows]
         wanted = scan.pixels[slices]
         images = np.empty((len(wanted), self.channels, self.size, self.size), np.uint8)
         for pixels, image in zip(wanted, images, strict=True):
             for channel in range(self.channels):
                 grey = apply_window(pixels, *windows[channel]) if scan.hounsfield else pixels
-                view = Image.fromarray(grey).crop(box)
-                view = view.resize((self.size, self.size), Image.Resampling.BILINEAR)
-                image[channel] = np.asarray(view)
+                image[channel] = transform.to_image(grey, self.size)
+        if organ is not None:
+            for mask, image in zip(organ[slices], images, strict=True):
+                _confine(image, transform.to_image(mask * np.uint8(255), self.size) > 0)
         return Prepared(images, transform)
+
+
+def _confine(image: NDArray[np.uint8], organ: NDArray[np.bool_]) -> None:
+    """A mask often leaves out a lesion in the organ's midst or at its very edge. Both are kept."""
+    from scipy import ndimage
+
+    kept = ndimage.binary_fill_holes(ndimage.maximum_filter(organ, len(organ) // 256 * 2 + 1))
+    image[:] = np.maximum(image, 1) * kept
 
 
 def _check_values(scan: Scan) -> None:

@@ -71,12 +71,19 @@ class Scan:
     sex: Literal["F", "M"] | None = field(default=None, repr=False)
     archive: Path | None = field(default=None, repr=False)
     """The zip file that the scan came in. The paths in `dicom_frames` are then relative to it."""
+    organ: NDArray[np.bool_] | None = field(default=None, repr=False)
+    """It marks the voxels that a model trained with `--within` looks at."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.pixels)
         if len(shape) != 3 or 0 in shape:
             raise InputError(
                 f"{self.name}: the pixels have shape {shape}. Give a [slice, row, column] array."
+            )
+        if self.organ is not None and np.shape(self.organ) != shape:
+            raise InputError(
+                f"{self.name}: the organ mask has shape {np.shape(self.organ)}, and the pixels "
+                f"{shape}. Give a mask on the scan's own grid."
             )
         if not self.slice_numbers:
             object.__setattr__(self, "slice_numbers", tuple(range(shape[0])))

@@ -25,6 +25,7 @@ from ctmil.runtime.memory import release_stranded_memory
 from ctmil.runtime.tensors import digest, read_if_whole, write_tensors
 from ctmil.scans import Scan, ScanSummary
 from ctmil.scans.embeddings import read_embeddings, summarise_embeddings
+from ctmil.scans.outline import ScanOutlines, outlines_hash
 from ctmil.training.views import View
 
 
@@ -109,7 +110,9 @@ class Store:
 
         def look_up(case: Case) -> tuple[Path, Stored]:
             """Finds the features, or else the images to make them from."""
-            path = cache_path("features", _key(self.recipe, case.summary, view), network)
+            path = cache_path(
+                "features", _key(self.recipe, case.summary, view, case.organ), network
+            )
             return path, Stored.open(path) or self.image(case, view)
 
         def encode(looked_up: tuple[Path, Stored]) -> Stored:
@@ -126,23 +129,28 @@ class Store:
         """For a case that has embeddings, it returns those."""
         if case.summary.embedded:
             return _embeddings(case)
-        path = cache_path("images", _key(self.recipe, case.summary, view))
+        path = cache_path("images", _key(self.recipe, case.summary, view, case.organ))
         if entry := Stored.open(path):
             return entry
         if view is not None:
             plain = self.image(case, view.source)
             return Stored.write(path, view.make(plain.read(), case, self.recipe), plain.transform)
-        return keep_images(self.recipe, case.read(self.reading), case.summary)
+        return keep_images(self.recipe, case.read(self.reading), case.summary, case.organ)
 
 
-def keep_images(recipe: Recipe, scan: Scan, summary: ScanSummary) -> Stored:
+def keep_images(
+    recipe: Recipe, scan: Scan, summary: ScanSummary, organ: ScanOutlines | None = None
+) -> Stored:
     """Prepares a scan that is at hand, so that `Store.image` need not read it."""
-    path, prepared = cache_path("images", _key(recipe, summary, None)), recipe.prepare(scan)
+    path, prepared = cache_path("images", _key(recipe, summary, None, organ)), recipe.prepare(scan)
     return Stored.write(path, torch.from_numpy(prepared.images), prepared.transform)
 
 
-def _key(recipe: Recipe, scan: ScanSummary, view: View | None) -> object:
-    return recipe, scan.content_hash, scan.pixel_spacing_mm, scan.header_window, repr(view)
+def _key(
+    recipe: Recipe, scan: ScanSummary, view: View | None, organ: ScanOutlines | None
+) -> object:
+    within = outlines_hash(organ) if organ else None
+    return recipe, scan.content_hash, scan.pixel_spacing_mm, scan.header_window, repr(view), within
 
 
 def _embeddings(case: Case) -> Stored:

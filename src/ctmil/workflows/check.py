@@ -24,7 +24,7 @@ from ctmil.runtime.progress import track
 from ctmil.scans.embeddings import Inputs
 from ctmil.workflows.command import command
 from ctmil.workflows.ingest.survey import cohort_fingerprint, gather, recipe_for, remarks
-from ctmil.workflows.options import Options, PathLike, settings_from
+from ctmil.workflows.options import PathLike, TrainingOptions, settings_from
 
 _SHEET_SCANS = 120
 _TABLES = (
@@ -70,7 +70,7 @@ def check(
     labels: PathLike | None = None,
     *,
     out: PathLike | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[TrainingOptions],
 ) -> Checked:
     """Returns the problems and does not raise them. Without `out`, the sheet goes to the cache."""
     settings, errors, table = settings_from(options), [], None
@@ -110,7 +110,7 @@ def _write_contact_sheet(path: Path, cohort: Cohort, settings: Settings) -> str:
 
     def tiles(case: Case) -> list[tuple[str, NDArray[np.uint8]]]:
         middle = case.summary.shape[0] // 2
-        image = recipe.prepare(case.source.read(settings.reading), slice(middle, middle + 1))
+        image = recipe.prepare(case.read(settings.reading), slice(middle, middle + 1))
         found = [
             name for name, value in zip(cohort.outputs, case.labels, strict=True) if value == 1
         ]

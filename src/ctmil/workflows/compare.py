@@ -28,7 +28,7 @@ from ctmil.scans.embeddings import Inputs
 from ctmil.training.checkpoint import Checkpoints
 from ctmil.workflows.command import command
 from ctmil.workflows.ingest.survey import admit, cohort_fingerprint, gather, recipe_for
-from ctmil.workflows.options import Options, PathLike, changes_from
+from ctmil.workflows.options import PathLike, TrainingOptions, changes_from
 from ctmil.workflows.planning import plan_experiment
 from ctmil.workflows.publishing.comparison import Run, summarise, write_comparison
 from ctmil.workflows.starting import choose_encoder
@@ -59,7 +59,7 @@ def compare(
     seeds: int | None = None,
     encoder: PathLike | None = None,
     trunk: nn.Module | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[TrainingOptions],
 ) -> Compared:
     """Differences are from the first recipe of each task. Finished runs are not made again.
 
@@ -83,7 +83,8 @@ def compare(
     if len({_inputs(settings) for settings in recipes.values()}) > 1:
         raise InputError(
             "Recipes can be compared only on the same scans, labels and folds: the table, reading, "
-            "seed and outer fold settings cannot be swept. For several seeds, give --seeds."
+            "outlines, seed and outer fold settings cannot be swept. For several seeds, give "
+            "--seeds."
         )
     table = read_labels(labels, first.table)
     cohort = gather(
@@ -131,7 +132,7 @@ def compare(
         return once(write)()
 
 
-def _given(variant: Variant, options: Options) -> dict[str, Any]:
+def _given(variant: Variant, options: TrainingOptions) -> dict[str, Any]:
     """The user's changes override what a grid shares, but not what tells its rows apart."""
     return variant.shared | given_values(options.get("config"), changes_from(options)) | variant.own
 
@@ -145,7 +146,7 @@ def _settings(preset: str | None, given: dict[str, Any]) -> Settings:
 
 def _inputs(settings: Settings) -> str:
     folds = settings.validation.model_dump(include={"folds", "fold_seed", "test_fold"})
-    return fingerprint(settings.table, settings.reading, settings.seed, folds)
+    return fingerprint(settings.table, settings.reading, settings.outlines, settings.seed, folds)
 
 
 def _weights(recipes: Iterable[Settings]) -> list[str]:

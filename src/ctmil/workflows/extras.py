@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from ctmil.errors import InputError, nearest
-from ctmil.workflows.options import LabelOptions, Options, PathLike, ScanOptions
+from ctmil.workflows.options import (
+    LabelOptions,
+    PathLike,
+    ScanOptions,
+    TrainingOptions,
+    WithinOptions,
+)
 
 MAP_FORMATS = ("png", "nifti", "dicom")
 
@@ -26,13 +32,13 @@ class ReportOptions(MapOptions, total=False):
     probe: str | Sequence[str] | None
 
 
-class TrainOptions(Options, ReportOptions): ...
+class TrainOptions(TrainingOptions, ReportOptions): ...
 
 
-class EvaluateOptions(LabelOptions, ReportOptions): ...
+class EvaluateOptions(LabelOptions, WithinOptions, ReportOptions): ...
 
 
-class PredictOptions(ScanOptions, MapOptions): ...
+class PredictOptions(ScanOptions, WithinOptions, MapOptions): ...
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,19 @@ class Options(LabelOptions, total=False):
     fold_column: str | None
 
 
+class WithinOptions(TypedDict, total=False):
+    within: PathLike | None
+
+
+class TrainingOptions(Options, WithinOptions, total=False):
+    train_masks: PathLike | None
+    train_boxes: PathLike | None
+
+
 _LISTS = ("positive", "rename", "unknown")
+_OUTLINES = ("train_masks", "train_boxes", "within")
 _KEYS = {
+    **{name: f"outlines.{name}" for name in _OUTLINES},
     "window": "preprocessing.windows",
     "label": "table.labels",
     **{name: name for name in ("seed", "skip_unreadable")},
@@ -62,6 +73,8 @@ def changes_from(options: Mapping[str, Any]) -> dict[str, Any]:
             continue
         if name in _LISTS:
             value = entries(value)
+        elif name in _OUTLINES:
+            value = str(Path(value).absolute())
         elif name == "blank":
             value = str(value)
         elif value is False:

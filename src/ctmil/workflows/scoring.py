@@ -1,13 +1,14 @@
 """A scorer applies a saved model to scans, for `predict` and `evaluate`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from ctmil.cohort import Case, Cohort, Surveyed
+from ctmil.cohort import Case, Cohort, Surveyed, assemble
 from ctmil.config.loading import changed
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
@@ -19,8 +20,10 @@ from ctmil.runtime.files import fingerprint
 from ctmil.runtime.memory import keep_freed_memory, release_stranded_memory
 from ctmil.runtime.progress import say
 from ctmil.scans import ScanSource, summarise
+from ctmil.scans.outline import ScanOutlines, paint_volume
 from ctmil.training.member import Bag
 from ctmil.training.store import Store, Stored
+from ctmil.workflows.ingest.outlines import with_organs
 from ctmil.workflows.ingest.survey import refuse_unfit, survey
 from ctmil.workflows.options import changes_from
 
@@ -37,7 +40,7 @@ class Scorer:
     @classmethod
     def open(cls, run: Path, options: Mapping[str, Any], own: nn.Module | None) -> "Scorer":
         changes = changes_from({**options, "window": None})
-        only = ["hardware", "reading", "table", "skip_unreadable"]
+        only = ["hardware", "reading", "table", "outlines", "skip_unreadable"]
         settings = changed(Settings(), changes, only)
         keep_freed_memory()
         model = load(run, set={"hardware": dict(settings.hardware)}, trunk=own)
@@ -49,6 +52,7 @@ class Scorer:
         if not isinstance(window, str) and len(window) > 1:
             raise InputError("Give --window once: 8-bit images hold one window.")
         recipe = model.recipe(window if isinstance(window, str) else window[0])
+        recipe.check_within(run, bool(settings.outlines.within))
         return cls(model, recipe, changed(settings, inherited))
 
     @property
@@ -75,7 +79,8 @@ class Scorer:
             found, bag = read
             return found, self.model.predict_bag(bag) if bag else None
 
-        return map_scans("Predicting", sources, self._read, predict, for_writing=True)
+        read = partial(self._read, organs=self._organs(sources))
+        return map_scans("Predicting", sources, read, predict, for_writing=True)
 
     def warnings(self, cases: Sequence[Case]) -> dict[str, str]:
         """Warns of each scan that the model has seen, or that is unlike any it has seen."""
@@ -90,11 +95,23 @@ class Scorer:
                 found[case.name] = f"unlike the training set in {'; '.join(how)}"
         return found
 
-    def _read(self, source: ScanSource) -> tuple[Surveyed, Bag | None]:
+    def _organs(self, sources: Sequence[ScanSource]) -> dict[str, ScanOutlines]:
+        if not self.recipe.within:
+            return {}
+        read = partial(survey, reading=self.settings.reading)
+        surveyed = map_scans("Checking scans", sources, read, lambda found: found)
+        cases = assemble([one for one in surveyed if one.summary], None, folds=None, seed=0).cases
+        return {case.name: case.organ for case in with_organs(cases, self.settings)}
+
+    def _read(
+        self, source: ScanSource, organs: Mapping[str, ScanOutlines]
+    ) -> tuple[Surveyed, Bag | None]:
         release_stranded_memory()
         try:
             if source.embeddings is None:
                 scan = source.read(self.settings.reading)
+                if organ := organs.get(source.name):
+                    scan = replace(scan, organ=paint_volume(organ, scan.pixels.shape))
                 return Surveyed(source, summarise(scan)), self.model.bag_of_scan(scan, self.recipe)
             if not (found := survey(source, self.settings.reading)).summary:
                 return found, None

@@ -36,3 +36,9 @@ def refuse_conflicts(settings: "Settings") -> None:
             "have. It takes no HiLo, LSTM or slice instances. For those, use another --preset or "
             "set network.pooling=attention."
         )
+    taught = settings.outlines.train_masks or settings.outlines.train_boxes
+    if taught and not (network.pooling == "detector" and network.spotter):
+        raise ValueError(
+            "Only the spotter learns from --train-masks and --train-boxes, and these settings have "
+            "none. Use --preset auto on the scans themselves, or leave the outlines out."
+        )

@@ -60,7 +60,7 @@ def read_evaluation_spec(
     usual = [name for name in ordered if worth_dividing(name, list(columns[name].values()))]
     groups = _find(extras.groups, columns, "--group") or usual[:_DEFAULT_GROUPS]
 
-    reader = OutlineReader(cases, cohort.targets, settings.reading, settings.table.slice_numbers)
+    reader = OutlineReader(cases, cohort.targets, settings.reading, settings.table)
     lesions = reader.lesions(extras.masks, extras.boxes)
     slice_labels, remarks = {}, lesions.remarks
     if extras.slice_labels is not None:

@@ -20,7 +20,9 @@ from ctmil.runtime.files import fingerprint, write_text
 from ctmil.runtime.progress import say
 from ctmil.scans import Scan, ScanSource, ScanSummary, summarise
 from ctmil.scans.embeddings import Inputs, read_embeddings, summarise_embeddings
+from ctmil.scans.outline import outlines_hash
 from ctmil.wording import listing
+from ctmil.workflows.ingest.outlines import attach_outlines
 
 _REMARKS_SHOWN = 12
 _SCANS_NAMED = 5
@@ -47,8 +49,9 @@ def gather(
     search = search_sources(scans, with_scans, settings.reading.series)
     sources = search.sources
     agree(fingerprint([(source.name, str(source.path)) for source in sources]), "scans")
-    named = {source.name for source in sources}
-    if keep and labels and labels.scans:
+    # Images that are confined to an organ cannot be prepared before its masks are read.
+    named = set() if settings.outlines.within else {source.name for source in sources}
+    if keep and named and labels and labels.scans:
         fits = match_names(set(labels.scans), sources).values()
         named = {sources[index].name for fit in fits for index in fit}
 
@@ -65,7 +68,7 @@ def gather(
         tasks=tasks or [settings.task],
         skipped=search.skipped,
     )
-    return combine_targets(cohort, settings.task)
+    return combine_targets(attach_outlines(cohort, settings), settings.task)
 
 
 def admit(cohort: Cohort) -> None:
@@ -82,7 +85,7 @@ def recipe_for(settings: Settings, cohort: Cohort) -> Recipe:
         return Recipe(windows=settings.preprocessing.windows)
     recipe = choose_recipe(settings.preprocessing, [case.summary for case in cohort.cases])
     refuse_unfit(recipe, cohort)
-    return recipe
+    return recipe.model_copy(update={"within": bool(settings.outlines.within)})
 
 
 def refuse_unfit(recipe: Recipe, cohort: Cohort) -> None:
@@ -122,6 +125,7 @@ def cohort_fingerprint(cohort: Cohort) -> str:
                 case.summary.header_window,
                 case.labels.tolist(),
                 None if case.slice_labels is None else fingerprint(case.slice_labels.tolist()),
+                *map(outlines_hash, (case.outlines, case.organ)),
             )
             for case in cohort.cases
         ],
