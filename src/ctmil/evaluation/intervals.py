@@ -6,6 +6,7 @@ is the exact binomial one at that size (Korn and Graubard, 1998). A proportion w
 patient therefore gets exactly the interval of Clopper and Pearson.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, harmonic_mean
@@ -34,6 +35,13 @@ class Estimate:
     value: float | None = None
     low: float | None = None
     high: float | None = None
+
+
+@dataclass(frozen=True)
+class Difference(Estimate):
+    """The two-sided p-value is below 0.05 exactly when the interval leaves out 0."""
+
+    p_value: float | None = None
 
 
 @dataclass(frozen=True)
@@ -97,19 +105,20 @@ def mean(statistics: Sequence[Statistic | None]) -> Statistic | None:
     )
 
 
-def difference(first: Statistic | None, second: Statistic | None) -> Estimate:
+def difference(first: Statistic | None, second: Statistic | None) -> Difference:
     """Subtracts figures of the same patients. For a proportion this is Bonett and Price's interval.
 
     Two models that agree on a few patients need not agree on the next, so it supposes some
     disagreements in either direction.
     """
     if not first or not second:
-        return Estimate()
+        return Difference()
     gap, influence = first.value - second.value, first.influence - second.influence
     if len(influence) < 2:
-        return Estimate(gap)
+        return Difference(gap)
     patients, supposed = min(first.patients, second.patients), first.disagreements
     seen = patients / (patients + supposed)
     variance = seen**2 * float(influence @ influence) + supposed / (patients + 2) ** 2
     margin = 1.96 * variance**0.5
-    return Estimate(gap, max(seen * gap - margin, -1.0), min(seen * gap + margin, 1.0))
+    p_value = math.erfc(abs(seen * gap) / math.sqrt(2 * variance))
+    return Difference(gap, max(seen * gap - margin, -1.0), min(seen * gap + margin, 1.0), p_value)

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ctmil.evaluation.intervals import (
+    Difference,
     Estimate,
     Floats,
     Statistic,
@@ -49,14 +50,14 @@ def paired_differences(
     b_probabilities: ArrayLike,
     b_predicted: ArrayLike,
     patients: ArrayLike,
-) -> dict[str, Estimate]:
+) -> dict[str, Difference]:
     """Gives the `binary_metrics` of a minus those of b, which scored the same rows."""
     rows = _Labelled(labels, patients)
     a = rows.mean_over_runs(a_probabilities, a_predicted)
     if np.array_equal(a_probabilities, b_probabilities) and np.array_equal(
         a_predicted, b_predicted
     ):
-        return {name: Estimate(0.0, 0.0, 0.0) if a[name] else Estimate() for name in a}
+        return {name: Difference(0.0, 0.0, 0.0, 1.0) if a[name] else Difference() for name in a}
     b = rows.mean_over_runs(b_probabilities, b_predicted)
     return {name: difference(a[name], b[name]) for name in a}
 
@@ -82,6 +83,21 @@ def multiclass_metrics(
         "auroc": mean([rows.ranking(truth[index], scores[index])["auroc"] for index in classes]),
     }
     return {name: estimate(statistic) for name, statistic in statistics.items()}
+
+
+def mean_auroc_difference(
+    one_hot: ArrayLike, a: ArrayLike, b: ArrayLike, patients: ArrayLike
+) -> Difference:
+    """Gives the `auroc` of `multiclass_metrics` for a, minus that for b."""
+    member = np.asarray(one_hot, dtype=np.float64)
+    rows = _Labelled(member.sum(axis=1), patients)
+    truth = member[rows.known].T == 1
+    classes = [index for index, own in enumerate(truth) if own.any() and not own.all()]
+    first, second = (
+        mean([rows.ranking(truth[index], scores[index])["auroc"] for index in classes])
+        for scores in (rows.select(np.transpose(a)), rows.select(np.transpose(b)))
+    )
+    return difference(first, second)
 
 
 def auroc(labels: ArrayLike, scores: ArrayLike, patients: ArrayLike) -> Estimate:

@@ -6,14 +6,15 @@ A field that was added after release 0.2.1 has a default, so that earlier files 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict, TypeAdapter, model_serializer, with_config
 
 from ctmil.cohort.cases import Exclusion
-from ctmil.evaluation.intervals import Estimate
+from ctmil.evaluation.intervals import Difference, Estimate
 
 Estimates = dict[str, Estimate]
+Differences = dict[str, Difference]
 History = Sequence[Mapping[str, float | None]]
 """A network's history holds its losses by name for each epoch."""
 
@@ -120,6 +121,37 @@ class Baseline:
 
 
 @dataclass(frozen=True)
+class OperatingPoints:
+    sensitivity_at_90_specificity: Estimate
+    calibration_slope: Estimate
+    calibration_intercept: Estimate
+
+
+@dataclass(frozen=True)
+class Clinical:
+    """Three models scored the same rows: the covariates alone, the imaging alone, and both."""
+
+    columns: list[str]
+    covariates: Estimates
+    imaging: Estimates
+    combined: Estimates
+    differences: dict[str, Differences]
+    """The first key reads like `combined - covariates`."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The model and another run or a reader scored the same `count` scans or patients."""
+
+    kind: Literal["run", "reader"]
+    count: int
+    model: Estimates
+    other: Estimates
+    difference: Differences
+    """It is the model's figure minus the other's."""
+
+
+@dataclass(frozen=True)
 class NetworkSize:
     parameters: int
     map_shape: list[int]
@@ -151,6 +183,10 @@ class Metrics(_Sparse):
     localisation: dict[str, Localisation] = field(default_factory=dict)
     subgroups: dict[str, dict[str, dict[str, Subgroup]]] = field(default_factory=dict)
     """The second key is the column, and the third its value."""
+    operating: dict[str, OperatingPoints] = field(default_factory=dict)
+    clinical: dict[str, Clinical] = field(default_factory=dict)
+    against: dict[str, dict[str, Comparison]] = field(default_factory=dict)
+    """The second key is the name of the run or of the reader's column."""
 
     @staticmethod
     def from_dict(content: Mapping[str, Any]) -> "Metrics":

@@ -96,7 +96,7 @@ def _figures(scored: _Scored, reference: _Scored) -> dict[str, Any]:
     return {
         name + suffix: value
         for name, estimate in estimates.items()
-        for suffix, value in zip(("", "_low", "_high"), astuple(estimate), strict=True)
+        for suffix, value in zip(("", "_low", "_high", "_p_value"), astuple(estimate), strict=False)
     } | {"threshold": scored.threshold}
 
 
