@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ctmil.workflows.export import export
     from ctmil.workflows.predict import predict
     from ctmil.workflows.pretrain import pretrain
+    from ctmil.workflows.publishing.reading import load_results
     from ctmil.workflows.train import train
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "load_results",
     "predict",
     "pretrain",
     "read_scan",
@@ -40,6 +42,7 @@ _HOMES = {
     "Model": "model",
     "Prediction": "model",
     "load": "model",
+    "load_results": "workflows.publishing.reading",
     "Scan": "scans",
     "read_scan": "scans",
 }

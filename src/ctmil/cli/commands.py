@@ -114,6 +114,7 @@ _command(
     LABELS,
     OUT,
     *given.LABEL_OPTIONS,
+    given.TABLE,
     given.WITHIN,
     *given.REPORT_OPTIONS,
 )

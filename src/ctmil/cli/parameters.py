@@ -90,8 +90,10 @@ LABEL_OPTIONS = [
 ]
 OPTIONS = [*LABEL_OPTIONS, FOLD_COLUMN, CONFIG, SEED]
 WITHIN = option("within", Path, "A folder of organ masks. Nothing outside them is looked at.")
+TABLE = option("table", list[str], "A further table, joined by scan or patient. May be repeated.")
 TRAINING_OPTIONS = [
     *OPTIONS,
+    TABLE,
     option("train_masks", Path, "A folder of lesion masks to learn from, for some scans or all."),
     option("train_boxes", Path, "A table, or a folder of XML files, of boxes to learn from."),
     WITHIN,

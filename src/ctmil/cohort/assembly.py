@@ -3,10 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ctmil.cohort import headings, splitting, words
+from ctmil.cohort import further, headings, splitting, words
 from ctmil.cohort.cases import Case, Cohort, Surveyed
 from ctmil.cohort.combining import combine_targets
 from ctmil.cohort.folders import names_a_collection, patient_folders
@@ -78,6 +79,9 @@ def assemble(
         for item in surveyed
         if (name := item.source.name) in merged
     ]
+    if labels is not None and labels.further and cases:
+        cases = _with_further_columns(cases, labels, stated, ledger)
+    by_patient = labels is not None and _labels_patients(cases, labels, stated, ledger)
     _report_duplicates(readable, merged, ledger)
     _report_embeddings(cases, ledger)
     targets = labels.targets if labels is not None else ()
@@ -105,6 +109,7 @@ def assemble(
         tuple(ledger.exclusions),
         fold_names,
         patients.unidentified,
+        by_patient=by_patient,
     )
 
 
@@ -210,6 +215,43 @@ def _find_patients(
         {words.folded(name) for name in classes},
     )
     return find_patients(readable, stated, folders, used, ledger)
+
+
+def _with_further_columns(
+    cases: list[Case], labels: Labels, stated: Stated, ledger: Ledger
+) -> list[Case]:
+    patients = {} if labels.scans is labels.patients else stated.patients
+    try:
+        cells, remarks = further.join(labels.further, [case.source for case in cases], patients)
+    except InputError as error:
+        ledger.fatal(str(error))
+        return cases
+    for remark in remarks:
+        ledger.note(remark)
+    return [replace(case, columns={**case.columns, **cells[case.name]}) for case in cases]
+
+
+def _labels_patients(cases: Sequence[Case], labels: Labels, stated: Stated, ledger: Ledger) -> bool:
+    """Tells whether one row labels several scans, which then make one bag."""
+    named = {
+        case.name: words.identifier(stated.patients.get(case.name, case.name)) for case in cases
+    }
+    several = [scans for scans in grouped(named) if len(scans) > 1]
+    if not labels.of_patients or not several:
+        return False
+    ledger.note(
+        f"Each label is a patient's, so a patient's scans are judged together, as "
+        f"{quoted(several[0], 5)} are. The figures count patients."
+    )
+    values = {case.name: case.labels for case in cases}
+    clashes = {
+        same[0]: f"{labels.path}: scans {quoted(same, 8)} are one patient's, but their rows have "
+        "different labels. Correct one, or name each scan in a column 'scan'."
+        for same in grouped({case.name: case.patient for case in cases})
+        if len({values[scan].tobytes() for scan in same}) > 1
+    }
+    ledger.each(clashes, fatal=True, noun="patient")
+    return True
 
 
 def _known_cells(column: Sequence[str], rows: Sequence[int]) -> list[str]:

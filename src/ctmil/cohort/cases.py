@@ -88,6 +88,8 @@ class Cohort:
     """Every fold in order, with the table's word for it or else its number."""
     unidentified: frozenset[str] = frozenset()
     """The cases whose patient no column, DICOM header or folder names."""
+    by_patient: bool = False
+    """A row labels a patient, and some patients have several scans. Those make one bag."""
 
     @property
     def patients_identified(self) -> bool:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import chardet
+import pandas as pd
 
 from ctmil.errors import InputError
 
@@ -144,6 +145,19 @@ def sheet_records(path: Path, sheet: Any, header_row: int = MAX_ROWS) -> Iterato
         check_cells(path, seen := seen + len(cells) + len(running))
         if filled:
             yield number, cells
+
+
+def frame_records(frame: Any) -> Iterator[Record]:
+    """Numbers a DataFrame's rows as its CSV file would. An index with a name is a column."""
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"A table is a file's path or a DataFrame, not a {type(frame).__name__}.")
+    check_cells(Path("the DataFrame"), frame.size)
+    if named := [name for name in frame.index.names if name is not None and name not in frame]:
+        frame = frame.reset_index(named)
+    rows = frame.astype(object).where(frame.notna(), "").itertuples(index=False, name=None)
+    for line, values in enumerate(chain([frame.columns], rows), start=1):
+        if any(cells := [_tidy(_shown(value)) for value in values]):
+            yield line, cells
 
 
 class _Merged(NamedTuple):

@@ -7,6 +7,9 @@ from collections.abc import Collection
 from ctmil.cohort import words
 from ctmil.cohort.table import TextTable
 
+SCAN = ("scan", "scan_id", "scan_name")
+PATIENT = ("patient", "patient_id")
+
 _PERSON = (
     "patient(?:en|in|s|e)?|subject|subj|participante?|paciente?|paziente|pacjenta?|pasient"
     "|potilas|hasta|beteg|sujet|sujeto|soggetto|teilnehmer|proband(?:en)?|пациента?|паціент"

@@ -9,18 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctmil.cohort import headings, rsna, words
+from ctmil.cohort.borrowing import Borrowed, borrow, with_patients
 from ctmil.cohort.classes import LabelColumn
+from ctmil.cohort.further import Further, read_further
+from ctmil.cohort.headings import PATIENT, SCAN
+from ctmil.cohort.names import match_names, match_patients
 from ctmil.cohort.slices import implied_numbers
-from ctmil.cohort.table import TextTable, read_table
+from ctmil.cohort.table import TableLike, TextTable, column_key, read_table
 from ctmil.cohort.targets import columns_for, new_targets, saved_targets
 from ctmil.config.inputs import SliceNumbers, Table, Target
 from ctmil.errors import InputError, nearest
+from ctmil.scans import ScanSource
 from ctmil.wording import counted, on_lines, quoted
 
-_SCAN = ("scan", "scan_id", "scan_name")
 _SLICE = ("slice",)
 _UID = ("sop_instance_uid", "sop_uid")
-_PATIENT = ("patient", "patient_id")
 _FOLD = ("fold",)
 _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average", "count"}
 
@@ -48,10 +51,24 @@ class Labels:
     patient_column: str | None = None
     patient_column_chosen: bool = False
     """Whether the user named it."""
+    of_patients: bool = False
+    """The labels stand in rows about patients, and so are not those of any one scan."""
+    further: Sequence[Further] = ()
+    """Their columns are joined once the scans are known."""
 
     @property
     def per_slice(self) -> bool:
         return self.slices is not None or self.uids is not None
+
+    @property
+    def names_patients(self) -> bool:
+        """Whether `scans` holds the names of patients, each of whom may have several scans."""
+        return self.of_patients and self.scans is self.patients and not self.per_slice
+
+    def fits(self, sources: Sequence[ScanSource]) -> dict[str, list[int]]:
+        """Gives for each name in `scans` the indices of the sources that it fits."""
+        match = match_patients if self.names_patients else match_names
+        return match(set(self.scans or ()), sources)
 
     def labelled(self, rows: Sequence[int]) -> list[int]:
         """Those of the rows that have at least one known label."""
@@ -70,27 +87,33 @@ class _Roles:
 
 
 def read_labels(
-    path: str | Path, table: Table, *, targets: Sequence[Target] | None = None
+    path: TableLike,
+    table: Table,
+    *,
+    targets: Sequence[Target] | None = None,
+    further: Sequence[TableLike] = (),
 ) -> Labels:
-    """Reads a labels table.
+    """Reads a labels table. The `further` tables may hold its labels, folds and patients.
 
     `targets` are a saved model's: its classes then give the values their meaning, and
     `table.labels`, if any, name this table's columns for them in order.
     """
     if targets is not None and table.labels and len(table.labels) != len(targets):
         raise InputError(
-            f"{path}: the model predicts {quoted(target.column for target in targets)}, but "
+            f"The model predicts {quoted(target.column for target in targets)}, but "
             f"--label names {counted(len(table.labels), 'column')}. Give one for each, in order."
         )
     wanted = table.labels or [name for t in targets or () for name in (t.column, t.name)]
     named = [table.scan_column, table.slice_column, table.patient_column, table.fold_column]
-    usual = [*_SCAN, *_SLICE, *_UID, *_PATIENT, *_FOLD, *rsna.COLUMNS]
+    usual = [*SCAN, *_SLICE, *_UID, *PATIENT, *_FOLD, *rsna.COLUMNS]
     expected = [*wanted, *filter(None, named), *usual]
     text = read_table(path, sheet=table.sheet, encoding=table.encoding, expected=expected)
     if table.scan_column is None and rsna.is_long(text):
         text = rsna.widen(text)
 
-    roles = _find_roles(text, table, wanted)
+    tables = [read_further(one, table, wanted) for one in further]
+    borrowed = _borrow(text, table, tables, wanted)
+    roles = _find_roles(text := borrowed.text, table, wanted)
     text, notes = _without_totals(text, roles)
     notes += [*text.notes, *_about_patients(text, roles, table)]
     free = [name for name in text.cells if name not in astuple(roles)]
@@ -100,11 +123,16 @@ def read_labels(
         names = [text.require(name, "--label") for name in wanted] or [_only_candidate(text, free)]
     _check_distinct(text, names, free)
     if not wanted and len(free) > 1:
-        notes.append(f"{path}: the labels are taken from {names[0]!r}. --label chooses another.")
+        notes.append(
+            f"{text.path}: the labels are taken from {names[0]!r}. --label chooses another."
+        )
 
-    columns = [LabelColumn(text, name, table.blank, table.unknown) for name in names]
+    homes = {name: borrowed.homes.get(name, text) for name in names}
+    columns = [LabelColumn(homes[name], name, table.blank, table.unknown) for name in names]
+    lenders, per_slice = [borrowed.lenders.get(name) for name in names], roles.slice or roles.uid
+    own_patients = roles.scan == roles.patient and not (per_slice or table.scan_column)
     if targets is None:
-        targets, values, readings = new_targets(columns, table, bool(roles.slice or roles.uid))
+        targets, values, readings = new_targets(columns, table, bool(per_slice))
     else:
         targets, values, readings = saved_targets(columns, table, targets)
 
@@ -126,7 +154,34 @@ def read_labels(
         slice_numbers=table.slice_numbers or implied_numbers(roles.slice or ""),
         patient_column=roles.patient,
         patient_column_chosen=table.patient_column is not None,
+        of_patients=own_patients or all(one and one.scan is None for one in lenders),
+        further=[one.without(text, borrowed.lenders) for one in tables],
     )
+
+
+def _borrow(
+    text: TextTable, table: Table, tables: Sequence[Further], labels: Sequence[str]
+) -> Borrowed:
+    """Completes the table from the further ones."""
+    if not tables:
+        return Borrowed(text, {}, {})
+    named = {"patient_column": table.patient_column, "fold_column": table.fold_column}
+    elsewhere = [role for role, name in named.items() if name and not text.find(name)]
+    own = table.model_copy(update=dict.fromkeys(elsewhere))
+    roles = _find_roles(text, own, labels)
+    text, notes = _without_totals(text, roles)
+    text = replace(text, notes=(*text.notes, *notes))
+    if roles.scan and (roles.patient is None or "patient_column" in elsewhere):
+        text = with_patients(text, roles.scan, tables, asked="patient_column" in elsewhere)
+        roles = _find_roles(text, table.model_copy(update={"fold_column": own.fold_column}), labels)
+    every = [name for one in [text, *(one.text for one in tables)] for name in one.cells]
+    for name in table.labels:
+        if column_key(name) not in map(column_key, every):
+            raise InputError(f"--label: no table has a column {name!r}. {nearest(name, every)}")
+    renamed = [entry.partition("=")[0] for entry in table.rename]
+    names = [*labels, *renamed, *filter(None, [table.fold_column])]
+    slices = [name for name in (roles.slice, roles.uid) if name]
+    return borrow(text, roles.scan, roles.patient, tables, names, slices)
 
 
 def _find_roles(text: TextTable, table: Table, labels: Sequence[str]) -> _Roles:
@@ -134,10 +189,10 @@ def _find_roles(text: TextTable, table: Table, labels: Sequence[str]) -> _Roles:
         return text.find(*usual) if given is None else text.require(given, option)
 
     roles = _Roles(
-        scan=column(table.scan_column, "--scan-column", _SCAN),
+        scan=column(table.scan_column, "--scan-column", SCAN),
         slice=column(table.slice_column, "--slice-column", _SLICE),
         uid=text.find(*_UID) if table.slice_column is None else None,
-        patient=column(table.patient_column, "--patient-column", _PATIENT),
+        patient=column(table.patient_column, "--patient-column", PATIENT),
         fold=column(table.fold_column, "--fold-column", _FOLD),
     )
     if roles.patient is None or not any(text.cells[roles.patient]):
@@ -160,7 +215,7 @@ def _find_roles(text: TextTable, table: Table, labels: Sequence[str]) -> _Roles:
 
 def _about_patients(text: TextTable, roles: _Roles, table: Table) -> list[str]:
     if roles.patient is not None:
-        if table.patient_column or roles.patient in (roles.scan, text.find(*_PATIENT)):
+        if table.patient_column or roles.patient in (roles.scan, text.find(*PATIENT)):
             return []
         return [
             f"{text.path}: the patients are taken from {roles.patient!r}. "

@@ -134,7 +134,7 @@ def _contradicts(target: Target, of_scan: Values, of_slices: Values) -> bool:
 
 
 def _one_value(cells: Sequence[str], per_slice: bool) -> str:
-    filled = sorted(set(cells) - {""})
+    filled = sorted(cell for cell in set(cells) if cell == "-" or not words.is_unknown(cell))
     if len({words.word(cell) for cell in filled}) == 1:
         return filled[0]
     if per_slice and words.is_yes_no(filled):

@@ -61,6 +61,20 @@ def match_names(names: Iterable[str], sources: Sequence[ScanSource]) -> dict[str
     return found | {name: [] for name in guessed if claims[found[name][0]] > 1}
 
 
+def match_patients(names: Iterable[str], sources: Sequence[ScanSource]) -> dict[str, list[int]]:
+    """Like `match_names`, but a patient `P1` with no fit gets `P1_arterial` and `p01-late`."""
+    found = match_names(names, sources)
+    waiting = {words.identifier(name): name for name, fits in found.items() if not fits}
+    taken = {position for fits in found.values() for position in fits}
+    starting = defaultdict(list)
+    for position, source in enumerate(sources):
+        if position not in taken and not is_uid(source.name):
+            parts = words.identifier(_plain(source.name)).split()
+            starts = (" ".join(parts[:end]) for end in range(len(parts), 0, -1))
+            starting[next((start for start in starts if start in waiting), None)].append(position)
+    return {name: fits or starting[words.identifier(name)] for name, fits in found.items()}
+
+
 def without_extension(name: str) -> str:
     return _EXTENSION.sub("", name)
 

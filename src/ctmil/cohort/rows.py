@@ -1,6 +1,6 @@
 """Which rows of the table belong to which scan."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -15,7 +15,8 @@ def rows_by_scan(
     surveyed: Sequence[Surveyed], labels: Labels, ledger: Ledger, *, skip: bool
 ) -> dict[int, list[int]]:
     """Row indices by index in `surveyed`. With `skip`, a labelled row needs no scan."""
-    fits = names.match_names(set(labels.scans or ()), [item.source for item in surveyed])
+    fits = labels.fits([item.source for item in surveyed])
+    repeats = Counter(labels.scans or ())
     holders = _holders_of_uids(surveyed) if labels.uids is not None else {}
     rows: dict[int, list[int]] = defaultdict(list)
     lost: dict[str, list[int]] = defaultdict(list)
@@ -27,7 +28,9 @@ def rows_by_scan(
             # Copies of a file share their UID, and so their label.
             held = holders.get(names.without_extension(labels.uids[row]), ())
             owners = [owner for owner in held if not name or owner in owners]
-        elif len(owners) > 1:
+        elif len(owners) > 1 and not (
+            labels.names_patients and repeats[name] == 1 and _one_patient(surveyed, owners)
+        ):
             unclear[name].append(row)
             continue
         for owner in owners:
@@ -47,6 +50,12 @@ def rows_by_scan(
     )
     _report_lost(lost, surveyed, labels, ledger, skip)
     return dict(rows)
+
+
+def _one_patient(surveyed: Sequence[Surveyed], owners: Sequence[int]) -> bool:
+    """Two hospitals may give one name to two people, and then their headers differ."""
+    summaries = (surveyed[owner].summary for owner in owners)
+    return len({one.patient_key for one in summaries if one and one.patient_key}) < 2
 
 
 def _holders_of_uids(surveyed: Sequence[Surveyed]) -> dict[str, tuple[int, ...]]:

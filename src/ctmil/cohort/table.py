@@ -8,12 +8,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
+from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
 
 from ctmil.cohort import files
 from ctmil.cohort.files import Record
 from ctmil.errors import InputError, nearest
 from ctmil.wording import quoted
+
+TableLike: TypeAlias = str | Path | pd.DataFrame
 
 _HEAD_RECORDS = 60
 _HEAD_CHARACTERS = 2**20
@@ -63,23 +69,26 @@ class TextTable:
 
 
 def read_table(
-    path: str | Path,
+    path: TableLike,
     *,
     sheet: str | None = None,
     encoding: str | None = None,
     expected: Iterable[str] = (),
+    sheet_option: str = "--sheet",
 ) -> TextTable:
     """Reads a table. Column names that are `expected` point out its header, separator and sheet.
 
     None of them has to be present: ask the result with `find` or `require`.
     """
+    if not isinstance(path, str | PathLike):
+        return _collect(Path("the DataFrame"), files.frame_records(path), None)
     path, keys = Path(path), {column_key(name) for name in expected}
     try:
         files.check_file(path)
         if path.suffix.lower() in {".xlsx", ".xlsm"} or zipfile.is_zipfile(path):
-            return _read_workbook(path, sheet, keys)
+            return _read_workbook(path, sheet, keys, sheet_option)
         if sheet is not None:
-            raise InputError(f"{path}: only an XLSX workbook has sheets. Leave out --sheet.")
+            raise InputError(f"{path}: only an XLSX workbook has sheets. Leave out {sheet_option}.")
         text, notes = files.read_text(path, encoding)
         return replace(_read_delimited(path, text, keys), notes=notes)
     except OSError as error:
@@ -126,12 +135,12 @@ def _read_delimited(path: Path, text: str, keys: set[str]) -> TextTable:
     return _collect(path, islice(records, headers[separator].index, None), separator)
 
 
-def _read_workbook(path: Path, name: str | None, keys: set[str]) -> TextTable:
+def _read_workbook(path: Path, name: str | None, keys: set[str], option: str) -> TextTable:
     with files.open_sheets(path) as sheets:
         if name is None:
             titles = [title for title in sheets if sheets[title].sheet_state == "visible"]
         elif not (titles := [title for title in sheets if column_key(title) == column_key(name)]):
-            raise InputError(f"{path}: no sheet {name!r} (--sheet). {nearest(name, sheets)}")
+            raise InputError(f"{path}: no sheet {name!r} ({option}). {nearest(name, sheets)}")
         elif name in titles:
             titles = [name]
         heads = {
@@ -146,7 +155,7 @@ def _read_workbook(path: Path, name: str | None, keys: set[str]) -> TextTable:
         if len(best) > 1:
             raise InputError(
                 f"{path}: the table could be on any of the sheets {quoted(best)}. "
-                "Choose one with --sheet."
+                f"Choose one with {option}."
             )
         index = headers[best[0]].index
         records = files.sheet_records(path, sheets[best[0]], header_row=heads[best[0]][index][0])

@@ -127,7 +127,12 @@ def threshold_lines(metrics: Metrics) -> list[str]:
 def decision_rows(scans: pd.DataFrame) -> list[list[str]]:
     """Gives each target's name, scans, predicted positives and threshold."""
     return [
-        [name, str(len(rows)), str(int(rows["predicted"].sum())), cut_off(thresholds(rows)[0])]
+        [
+            name,
+            str(len(rows)),
+            str(int(rows["predicted"].sum())),
+            cut_off(thresholds(rows)[0]) if "threshold" in rows else "not recorded",
+        ]
         for name, rows in scans.groupby("target", sort=False)
     ]
 

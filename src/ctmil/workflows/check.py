@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ctmil.cohort import Case, Cohort, describe, read_labels
 from ctmil.cohort.description import NOT_KNOWN
+from ctmil.cohort.table import TableLike
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.preprocessing.choice import describe_windows
@@ -24,7 +25,7 @@ from ctmil.runtime.progress import track
 from ctmil.scans.embeddings import Inputs
 from ctmil.workflows.command import command
 from ctmil.workflows.ingest.survey import cohort_fingerprint, gather, recipe_for, remarks
-from ctmil.workflows.options import PathLike, TrainingOptions, settings_from
+from ctmil.workflows.options import PathLike, TrainingOptions, further_tables, settings_from
 
 _SHEET_SCANS = 120
 _TABLES = (
@@ -67,7 +68,7 @@ def _table(classes: Sequence[Mapping[str, str]], columns: Sequence[str]) -> list
 @command()
 def check(
     scans: Inputs,
-    labels: PathLike | None = None,
+    labels: TableLike | None = None,
     *,
     out: PathLike | None = None,
     **options: Unpack[TrainingOptions],
@@ -77,7 +78,8 @@ def check(
     if out is not None:
         refuse_if_taken(Path(out))
     try:
-        table = None if labels is None else read_labels(labels, settings.table)
+        if labels is not None:
+            table = read_labels(labels, settings.table, further=further_tables(options))
     except InputError as error:
         errors.append(str(error))
     cohort = gather(

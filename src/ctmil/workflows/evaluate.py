@@ -8,6 +8,7 @@ from typing import Unpack
 from torch import nn
 
 from ctmil.cohort import Cohort, read_labels
+from ctmil.cohort.table import TableLike
 from ctmil.model import Prediction
 from ctmil.runtime.cache import using_cache
 from ctmil.runtime.executor import once
@@ -18,7 +19,7 @@ from ctmil.workflows.command import command
 from ctmil.workflows.extras import EvaluateOptions, ReportOptions, split_extras
 from ctmil.workflows.ingest.evaluation import read_evaluation_spec
 from ctmil.workflows.ingest.survey import admit, cohort_fingerprint, gather
-from ctmil.workflows.options import PathLike
+from ctmil.workflows.options import PathLike, further_tables
 from ctmil.workflows.publishing.publish import publish
 from ctmil.workflows.publishing.results import Results, Scored
 from ctmil.workflows.scoring import SEEN, Scorer
@@ -28,7 +29,7 @@ from ctmil.workflows.scoring import SEEN, Scorer
 def evaluate(
     run: PathLike,
     scans: Inputs,
-    labels: PathLike,
+    labels: TableLike,
     *,
     out: PathLike,
     trunk: nn.Module | None = None,
@@ -40,7 +41,8 @@ def evaluate(
     extras, rest = split_extras(options, ReportOptions)
     scorer = Scorer.open(Path(run), rest, trunk)
     config, settings = scorer.model.config, scorer.settings
-    table = read_labels(labels, settings.table, targets=config.label_columns)
+    further = further_tables(options)
+    table = read_labels(labels, settings.table, targets=config.label_columns, further=further)
     with using_cache():
         cohort = gather(
             scans,

@@ -11,6 +11,7 @@ from ctmil.workflows.options import (
     LabelOptions,
     PathLike,
     ScanOptions,
+    TableOptions,
     TrainingOptions,
     WithinOptions,
 )
@@ -35,10 +36,10 @@ class ReportOptions(MapOptions, total=False):
 class TrainOptions(TrainingOptions, ReportOptions): ...
 
 
-class EvaluateOptions(LabelOptions, WithinOptions, ReportOptions): ...
+class EvaluateOptions(LabelOptions, WithinOptions, TableOptions, ReportOptions): ...
 
 
-class PredictOptions(ScanOptions, WithinOptions, MapOptions): ...
+class PredictOptions(ScanOptions, WithinOptions, TableOptions, MapOptions): ...
 
 
 @dataclass(frozen=True)

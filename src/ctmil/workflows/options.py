@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+from ctmil.cohort.table import TableLike
 from ctmil.config.inputs import entries
 from ctmil.config.loading import Changes, load_settings, parse_changes
 from ctmil.config.settings import Settings
@@ -47,7 +48,11 @@ class WithinOptions(TypedDict, total=False):
     within: PathLike | None
 
 
-class TrainingOptions(Options, WithinOptions, total=False):
+class TableOptions(TypedDict, total=False):
+    table: TableLike | Sequence[TableLike] | None
+
+
+class TrainingOptions(Options, WithinOptions, TableOptions, total=False):
     train_masks: PathLike | None
     train_boxes: PathLike | None
 
@@ -69,7 +74,7 @@ _KEYS = {
 def changes_from(options: Mapping[str, Any]) -> dict[str, Any]:
     changes = parse_changes(options.get("set") or ())
     for name, value in options.items():
-        if name in ("set", "preset", "config", "with_scans") or value is None:
+        if name in ("set", "preset", "config", "with_scans", "table") or value is None:
             continue
         if name in _LISTS:
             value = entries(value)
@@ -88,6 +93,11 @@ def changes_from(options: Mapping[str, Any]) -> dict[str, Any]:
         if value not in ([], ()):
             changes[_KEYS[name]] = value
     return changes
+
+
+def further_tables(options: Mapping[str, Any]) -> list[TableLike]:
+    given = options.get("table")
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

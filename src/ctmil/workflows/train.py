@@ -6,6 +6,7 @@ from typing import Unpack
 from torch import nn
 
 from ctmil.cohort import read_labels
+from ctmil.cohort.table import TableLike
 from ctmil.config.loading import changed, given_values, to_toml
 from ctmil.errors import InputError
 from ctmil.evaluation.results import NetworkSize
@@ -26,7 +27,7 @@ from ctmil.workflows.command import command
 from ctmil.workflows.extras import ReportOptions, TrainOptions, split_extras
 from ctmil.workflows.ingest.evaluation import read_evaluation_spec
 from ctmil.workflows.ingest.survey import admit, gather
-from ctmil.workflows.options import PathLike, changes_from, settings_from
+from ctmil.workflows.options import PathLike, changes_from, further_tables, settings_from
 from ctmil.workflows.planning import describe_plan, plan_experiment
 from ctmil.workflows.publishing.publish import publish
 from ctmil.workflows.publishing.results import Results, Scored, TrainingRecord, tabulate
@@ -39,7 +40,7 @@ _RECORD = ".ctmil-training"
 @using_cache()
 def train(
     scans: Inputs,
-    labels: PathLike,
+    labels: TableLike,
     *,
     out: PathLike,
     trunk: nn.Module | None = None,
@@ -52,7 +53,7 @@ def train(
     extras, rest = split_extras(options, ReportOptions)
     folder, settings = Path(out), settings_from(rest)
     refuse_if_taken(folder)
-    table = read_labels(labels, settings.table)
+    table = read_labels(labels, settings.table, further=further_tables(options))
     settings = changed(settings, {"table.labels": [target.column for target in table.targets]})
 
     def keep(scan: Scan, summary: ScanSummary) -> None:

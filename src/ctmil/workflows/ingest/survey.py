@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ctmil.cohort import Cohort, Labels, Surveyed, assemble, match_names
+from ctmil.cohort import Cohort, Labels, Surveyed, assemble
 from ctmil.cohort.combining import combine_targets
 from ctmil.cohort.sources import search_sources
 from ctmil.config.inputs import Reading
@@ -52,7 +52,7 @@ def gather(
     # Images that are confined to an organ cannot be prepared before its masks are read.
     named = set() if settings.outlines.within else {source.name for source in sources}
     if keep and named and labels and labels.scans:
-        fits = match_names(set(labels.scans), sources).values()
+        fits = labels.fits(sources).values()
         named = {sources[index].name for fit in fits for index in fit}
 
     def read(source: ScanSource) -> Surveyed:
