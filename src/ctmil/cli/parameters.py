@@ -116,6 +116,7 @@ COMPARE_OPTIONS = [
     option("presets", list[str], "A preset to compare. May be repeated.", flag="--preset"),
     option("sweep", list[str], "KEY=A,B,C: one recipe for each value. May be repeated."),
     option("grid", str, f"One of {', '.join(GRIDS)}, or a TOML file."),
+    option("learning_curve", bool, "Train on 25%, 50%, 75% and all of the patients.", False),
     option("seeds", int, "How many seeds each recipe gets. 3 if not given."),
     option("encoder", Path, "The output of pretrain, for a grid that needs one."),
 ]

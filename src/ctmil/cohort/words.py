@@ -47,6 +47,10 @@ def integer(cell: str) -> int | None:
     return int(value) if value is not None and value == int(value) else None
 
 
+def names_a_test_set(cell: str) -> bool:
+    return bool(re.fullmatch(r"(test|testing|h[eo]ld[ -]?out)([ _-]?(set|cohort))?", folded(cell)))
+
+
 def folded(cell: str) -> str:
     """Text without the differences that a reader would not count: case, spacing, composition."""
     return " ".join(unicodedata.normalize("NFKC", cell).casefold().split())

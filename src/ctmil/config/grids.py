@@ -11,6 +11,7 @@ from ctmil.errors import InputError, nearest
 
 _FOLDER = Path(__file__).parent / "papers"
 GRIDS = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
+_LEARNING_CURVE = "validation.training_share=1,0.75,0.5,0.25"
 _ENCODER = "{encoder}"
 
 
@@ -35,6 +36,7 @@ def list_variants(
     sweeps: Sequence[str],
     grid: Path | str | None,
     encoder: Path | str | None,
+    learning_curve: bool = False,
 ) -> list[Variant]:
     """Lists every combination of one preset, one row of the grid and one value of each sweep."""
     names = [name.strip() for text in _listed(presets) for name in text.split(",")]
@@ -42,14 +44,15 @@ def list_variants(
         _read_grid(grid, encoder) if grid else [],
         [Variant(name, name) for name in names],
         *map(_sweep, _listed(sweeps)),
+        _sweep(_LEARNING_CURVE) if learning_curve else [],
     ]
     variants = [Variant()]
     for axis in filter(None, axes):
         variants = [first.joined(second) for first, second in product(variants, axis)]
     if len({variant.name for variant in variants}) < 2:
         raise InputError(
-            "There is nothing to compare. Give two or more --preset, a --sweep KEY=A,B or a "
-            f"--grid ({', '.join(GRIDS)})."
+            "There is nothing to compare. Give two or more --preset, a --sweep KEY=A,B, "
+            f"--learning-curve or a --grid ({', '.join(GRIDS)})."
         )
     return variants
 

@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from ctmil.config.inputs import OutlineFiles, Reading, Section, Table
+from ctmil.config.threshold import BALANCED, Threshold
 from ctmil.config.windows import Window
 from ctmil.errors import nearest
 from ctmil.methods import METHODS
@@ -120,11 +121,18 @@ class Validation(Section):
     fold_seed: Seed | None = None
     """It draws the outer folds. Without it, the run's seed does."""
     test_fold: str | None = None
-    """This fold alone is scored, as a fixed test set."""
+    """This fold alone is scored, as a fixed test set. A fold named `test` is by default."""
+    training_share: float = Field(default=1, gt=0, le=1)
+    """Each fold learns from this share of its training patients, as for a learning curve."""
     inner_folds: int = Field(default=5, ge=2)
     members: PositiveInt | None = None
     """Each outer fold has this many networks, and each leaves out another inner fold. By default
     every inner fold has one if the trunk is frozen, which is cheap. Otherwise there is just one."""
+
+    @property
+    def inner_parts(self) -> int:
+        """The training patients are cut into this many parts, so that each member has its own."""
+        return max(self.inner_folds, self.members or 1)
 
 
 class Hardware(Section):
@@ -142,6 +150,8 @@ class Settings(Section):
     seed: Seed = 0
     task: Combination = "separate"
     """It says how several label columns become targets."""
+    threshold: str = BALANCED
+    """This rule chooses the probability from which a scan is called positive."""
     skip_unreadable: bool = False
     reading: Reading = Reading()
     table: Table = Table()
@@ -158,6 +168,12 @@ class Settings(Section):
         """A run is known by these, so that it can be resumed on other hardware."""
         return self.model_copy(update={"hardware": Hardware()})
 
+    @field_validator("threshold")
+    @classmethod
+    def _is_a_rule(cls, text: str) -> str:
+        Threshold.parse(text)
+        return text
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         size, patch_size = self.preprocessing.size, self.trunk.patch_size
@@ -171,6 +187,4 @@ class Settings(Section):
             raise ValueError(
                 "trunk.fine_map is for whole slices. For patches, use --preset patch-mil."
             )
-        if (self.validation.members or 1) > self.validation.inner_folds:
-            raise ValueError("validation.members cannot exceed validation.inner_folds.")
         return self

@@ -4,22 +4,26 @@ A change to them needs a new `FORMAT`, and a step in `migration.py`.
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import JsonValue
 from torch import Tensor
 
 from ctmil.cohort import output_spans
 from ctmil.config.inputs import Section, Target
+from ctmil.config.threshold import BALANCED, Threshold
 from ctmil.errors import InputError
+from ctmil.evaluation.clinical import ClinicalModel
 from ctmil.preprocessing.crop import Grid
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.scans.embeddings import describe_shape
-from ctmil.tasks import Calibration, Tasks, task_for
+from ctmil.tasks import Calibration, Labels, Tasks, task_for
 from ctmil.training.member import Logits, smooth
 
 FORMAT = 3
+_MOST_SCORES = 1000
 
 
 class TrunkConfig(Section):
@@ -49,6 +53,34 @@ class Blend(Section):
         return logits.overview * logits.overview.new_tensor(self.overview)
 
 
+class ValidationScores(Section):
+    """One output had these probabilities in inner validation, so any rule can be applied later."""
+
+    prevalence: float
+    positives: tuple[float, ...]
+    negatives: tuple[float, ...]
+
+    @classmethod
+    def of(cls, probabilities: NDArray[np.float64], labels: Labels, prevalence: float) -> Self:
+        """It keeps them sorted and without names, and thins them evenly in a large cohort."""
+        positives, negatives = (
+            tuple(own[np.linspace(0, len(own) - 1, min(len(own), _MOST_SCORES)).astype(int)])
+            for label in (1, 0)
+            for own in [np.sort(probabilities[labels == label])]
+        )
+        return cls(prevalence=prevalence, positives=positives, negatives=negatives)
+
+
+class Adaptation(Section):
+    """`ctmil adapt` made the model from another."""
+
+    source_checksum: str | None
+    scans: int
+    patients: int
+    heads: bool
+    """The networks after the trunk were trained further, and not only calibrated."""
+
+
 class FoldConfig(Section):
     """These members never saw one outer fold. Their mean logit is calibrated."""
 
@@ -61,6 +93,22 @@ class FoldConfig(Section):
     slices: Calibration
     scan_blend: Blend
     slice_blend: Blend
+    validation: tuple[ValidationScores, ...] = ()
+    """There is one for each output, except in a model of an earlier format."""
+
+    def with_threshold(self, rule: Threshold) -> Self:
+        thresholds = tuple(
+            rule.choose(v.positives, v.negatives, v.prevalence) for v in self.validation
+        )
+        if rule.kind == "fixed":
+            thresholds = (rule.value,) * len(self.scans.thresholds)
+        if not thresholds:
+            raise InputError(
+                "This model was saved by an earlier release, without its validation scores. Give "
+                "--threshold a probability, or train again."
+            )
+        changes = {"thresholds": thresholds, "by_likeliest": rule.kind == "balanced"}
+        return self.model_copy(update={"scans": self.scans.model_copy(update=changes)})
 
 
 class ModelConfig(Section):
@@ -88,7 +136,13 @@ class ModelConfig(Section):
     anatomies: tuple[str, ...]
     embedding_shape: tuple[int, int, int] | None = None
     """If the model takes embeddings, a slice has these rows, columns and features."""
+    by_patient: bool = False
+    """It learned from all the scans of a patient as one bag."""
+    threshold: str | None = None
+    """This rule chose the scans' thresholds. Earlier formats did not record theirs."""
     folds: tuple[FoldConfig, ...] = ()
+    clinical: ClinicalModel | None = None
+    adaptations: tuple[Adaptation, ...] = ()
     trunk_response: tuple[float, ...] = ()
     """It identifies a trunk that is the user's module: see `OwnTrunk.response`."""
     weights_checksum: str | None = None
@@ -102,6 +156,10 @@ class ModelConfig(Section):
     def slice_labelled(self) -> tuple[bool, ...]:
         """For each output, it says whether any fold learned from slice labels."""
         return tuple(map(any, zip(*(fold.slice_labelled for fold in self.folds), strict=True)))
+
+    def with_threshold(self, rule: str = BALANCED) -> Self:
+        folds = tuple(fold.with_threshold(Threshold.parse(rule)) for fold in self.folds)
+        return self.model_copy(update={"folds": folds, "threshold": rule})
 
     def tasks(self, slice_labelled: Sequence[bool]) -> Tasks:
         spans = zip(output_spans(self.targets), self.backgrounds, strict=True)

@@ -9,20 +9,24 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from ctmil.cohort import Case
 from ctmil.config.loading import Changes, changed, load_window
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.model import storage
 from ctmil.model.config import ModelConfig
 from ctmil.model.ensemble import EnsembleOutput, combine
+from ctmil.model.patients import PatientStore, by_scan, in_order, join_patients, split_prediction
 from ctmil.model.prediction import Finding, Prediction
 from ctmil.networks import Encoder
 from ctmil.preprocessing.crop import CropTransform
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.device import Runtime
+from ctmil.runtime.executor import map_scans
 from ctmil.scans import Scan, read_scan
 from ctmil.scans.embeddings import read_embeddings
 from ctmil.training.member import Bag, Member, score_members
+from ctmil.training.store import Store, Stored
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Model:
         at = [fold.number for fold in self.config.folds].index(number)
         config = self.config.model_copy(update={"folds": self.config.folds[at : at + 1]})
         return Model(config, self.members[at : at + 1], self.runtime)
+
+    def with_threshold(self, rule: str) -> "Model":
+        """Returns the model with the scans' thresholds of a rule, such as sensitivity=0.95."""
+        return replace(self, config=self.config.with_threshold(rule))
 
     def predict(
         self,
@@ -69,6 +77,31 @@ class Model:
         if self.config.embedding_shape is None:
             raise InputError(f"{name}: the model takes scans. Give a path, or a ctmil.Scan.")
         return self.predict_bag(self.bag_of_embeddings(scan, name))
+
+    def predict_patient(self, scans: Sequence[Scan]) -> list[Prediction]:
+        """Scores a patient's scans as one bag. Each result holds the patient's probability."""
+        bags = [self.bag_of_scan(scan, self.recipe()) for scan in scans]
+        images = [bag.images() for bag in bags]
+        joint = self.predict_bag(Bag.of(torch.cat(images), bags[0].transform, self.runtime))
+        parts = [(len(own), bag.transform) for own, bag in zip(images, bags, strict=True)]
+        return split_prediction(joint, parts)
+
+    def predict_cases(
+        self, cases: Sequence[Case], store: Store, by_patient: bool
+    ) -> dict[Case, Prediction]:
+        """Scores a cohort through the cache, each scan alone or each patient's scans together."""
+        store = PatientStore(**vars(store))
+
+        def predict(read: tuple[Case, Stored]) -> list[Prediction]:
+            case, stored = read
+            bag = Bag.of(stored.read(), stored.transform, self.runtime)
+            return by_scan(case, self.predict_bag(bag), store)
+
+        units = join_patients(cases) if by_patient else cases
+        found = map_scans(
+            "Predicting", units, lambda case: (case, store.image(case)), predict, for_writing=True
+        )
+        return in_order(cases, zip(units, found, strict=False))
 
     def recipe(self, window: str | None = None) -> Recipe:
         recipe = self.config.preprocessing

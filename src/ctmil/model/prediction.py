@@ -30,6 +30,8 @@ class Finding:
     """Each is a slice's weight, or the mean of the windows that cover it."""
     heat: Floats = field(repr=False)
     """[slice, cell row, cell column] says where to look within each slice, from 0 to 1."""
+    share: float = 1.0
+    """Where a patient's scans are one bag, this scan has this share of the pooling's weights."""
 
 
 @dataclass(frozen=True)

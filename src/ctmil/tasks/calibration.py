@@ -34,7 +34,13 @@ class Calibration(Section):
     intercepts: tuple[float, ...]
     thresholds: tuple[float, ...]
     exclusive: tuple[tuple[int, int], ...] = ()
-    """These ranges of outputs share a softmax, in which the likeliest class is the decision."""
+    """These ranges of outputs share a softmax."""
+    by_likeliest: bool = True
+    """In those ranges the likeliest class is the decision. Otherwise the thresholds decide."""
+
+    @property
+    def decided_together(self) -> tuple[tuple[int, int], ...]:
+        return self.exclusive if self.by_likeliest else ()
 
     @classmethod
     def concatenate(cls, parts: Sequence["Calibration"]) -> "Calibration":
@@ -62,12 +68,12 @@ class Calibration(Section):
 
     def threshold(self, output: int) -> float | None:
         """There is none where the likeliest class is the decision."""
-        shared = any(start <= output < stop for start, stop in self.exclusive)
+        shared = any(start <= output < stop for start, stop in self.decided_together)
         return None if shared else self.thresholds[output]
 
     def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.bool_]:
         decisions = probabilities >= np.array(self.thresholds)
-        for start, stop in self.exclusive:
+        for start, stop in self.decided_together:
             likeliest = probabilities[..., start:stop].argmax(axis=-1)
             decisions[..., start:stop] = likeliest[..., None] == np.arange(stop - start)
         return decisions

@@ -79,7 +79,8 @@ class Task(ABC):
     def known_slices(self, case: Case) -> Labels:
         """Returns the table's slice labels. A scan without a finding has none in any slice."""
         label = case.labels[self.span]
-        if self.is_background(label):
+        alone = case.summary.shape[0] == 1 and case.slice_labels is None
+        if alone or self.is_background(label):
             return np.tile(label, (case.summary.shape[0], 1))
         if case.slice_labels is None:
             return np.full((case.summary.shape[0], len(label)), np.nan, np.float32)

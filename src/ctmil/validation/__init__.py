@@ -1,14 +1,14 @@
 """Nested cross-validation splits the patients, fits, calibrates and predicts."""
 
-from ctmil.validation.cross_validation import CrossValidated, cross_validate, predict_held_out
+from ctmil.validation.cross_validation import CrossValidated, cross_validate
 from ctmil.validation.experiment import Experiment
-from ctmil.validation.splits import Fold, make_folds
+from ctmil.validation.splits import Fold, locked_test_fold, make_folds
 
 __all__ = [
     "CrossValidated",
     "Experiment",
     "Fold",
     "cross_validate",
+    "locked_test_fold",
     "make_folds",
-    "predict_held_out",
 ]

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ctmil.cohort import Case
 from ctmil.evaluation import auroc
-from ctmil.model.config import Blend, FoldConfig
+from ctmil.model.config import Blend, FoldConfig, ValidationScores
 from ctmil.tasks import Calibration, Labels, Tasks
 from ctmil.tasks.platt import fit_platt
 from ctmil.training.member import Logits
@@ -26,30 +27,37 @@ def calibrate_fold(
 ) -> FoldConfig:
     """The `logits` of each scan come from the member that left its patient out."""
     cases, outputs = list(logits), list(logits.values())
-    scan_blend = _scan_blend(outputs, np.stack([case.labels for case in cases]))
-    of_slices = np.concatenate([tasks.slice_targets(case) for case in cases])
-    slice_blend = _slice_blend(outputs, of_slices, scan_blend, smooth_slices)
+    labels = np.stack([case.labels for case in cases])
+    scan_blend = _scan_blend(outputs, labels)
+    slice_labels = np.concatenate([tasks.slice_targets(case) for case in cases])
+    slice_blend = _slice_blend(outputs, slice_labels, scan_blend, smooth_slices)
     scans = np.stack([scan_blend.scan_logits(output) for output in outputs])
     slices = _slice_logits(slice_blend, outputs)
+    of_scans, of_slices = [], []
+    for task in tasks:
+        samples = (task.scan_sample(cases), task.scan_sample(fold.training))
+        of_scans.append(task.calibrate_scans(scans[:, task.span], *samples))
+        samples = (task.slice_sample(cases), task.slice_sample(fold.training))
+        of_slices.append(task.calibrate_slices(slices[:, task.span], *samples))
+    calibration = Calibration.concatenate(of_scans)
     return FoldConfig(
         number=fold.number,
         encoders=encoders,
         slice_labelled=fold.slice_labelled,
-        scans=Calibration.concatenate(
-            [
-                t.calibrate_scans(scans[:, t.span], *map(t.scan_sample, (cases, fold.training)))
-                for t in tasks
-            ]
-        ),
-        slices=Calibration.concatenate(
-            [
-                t.calibrate_slices(slices[:, t.span], *map(t.slice_sample, (cases, fold.training)))
-                for t in tasks
-            ]
-        ),
+        scans=calibration,
+        slices=Calibration.concatenate(of_slices),
         scan_blend=scan_blend,
         slice_blend=slice_blend,
+        validation=validation_scores(calibration, scans, labels),
     )
+
+
+def validation_scores(
+    calibration: Calibration, logits: NDArray[np.float32], labels: Labels
+) -> tuple[ValidationScores, ...]:
+    """The arrays are [scan, output]. A new calibration's thresholds are the prevalences."""
+    probabilities = calibration.probabilities(torch.from_numpy(logits)).numpy()
+    return tuple(map(ValidationScores.of, probabilities.T, labels.T, calibration.thresholds))
 
 
 def _scan_blend(outputs: Sequence[Logits], labels: Labels) -> Blend:

@@ -2,10 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from ctmil.cohort import Case
 from ctmil.methods.pcrl.fitting import pretrain_in_fold
 from ctmil.model import Model, Prediction
+from ctmil.model.config import FoldConfig
+from ctmil.model.patients import by_scan, in_order, scans_of
+from ctmil.runtime.tensors import Saved
 from ctmil.training.checkpoint import Checkpoints, History
 from ctmil.training.sources import BagSource
 from ctmil.validation.calibration import calibrate_fold
@@ -22,6 +30,30 @@ class CrossValidated:
     histories: dict[int, list[History]]
     """They are by fold and member."""
     epoch_seconds: float
+    validation: dict[int, dict[Case, NDArray[np.float64]]]
+    """By fold, a training scan has these probabilities from the member that left it out."""
+
+    def record(self) -> Saved:
+        """With the saved model, it holds all that `reopen` needs."""
+        tensors = {
+            str(number): torch.from_numpy(np.stack(list(own.values())))
+            for number, own in self.validation.items()
+        }
+        return Saved(tensors, [list(self.histories.items()), self.epoch_seconds])
+
+    @classmethod
+    def reopen(cls, experiment: Experiment, model: Model, record: Saved) -> Self:
+        """Scores the held-out scans of a finished run again, under the present threshold."""
+        histories, epoch_seconds = record.details
+        model = model.with_threshold(experiment.settings.threshold)
+        validation = {
+            fold.number: dict(
+                zip(_validated(fold), record.tensors[str(fold.number)].numpy().copy(), strict=True)
+            )
+            for fold in experiment.folds
+        }
+        predictions = _predict_held_out(experiment, model)
+        return cls(model, predictions, dict(histories), epoch_seconds, validation)
 
 
 def cross_validate(experiment: Experiment, checkpoints: Checkpoints) -> CrossValidated:
@@ -37,13 +69,17 @@ def cross_validate(experiment: Experiment, checkpoints: Checkpoints) -> CrossVal
     everyone = [one for members in fitted.values() for one in members]
     return CrossValidated(
         model,
-        predict_held_out(experiment, model, sources),
+        _predict_held_out(experiment, model, sources),
         {fold.number: [one.history for one in members] for fold, members in fitted.items()},
         sum(one.seconds for one in everyone) / sum(len(one.history) for one in everyone),
+        {
+            config.number: _probabilities(config, members)
+            for config, members in zip(model.config.folds, fitted.values(), strict=True)
+        },
     )
 
 
-def predict_held_out(
+def _predict_held_out(
     experiment: Experiment, model: Model, sources: Mapping[Fold, BagSource] | None = None
 ) -> dict[Case, Prediction]:
     """Scores each scan by the fold that never saw it. `sources` are those of training, if any."""
@@ -55,12 +91,25 @@ def predict_held_out(
         source.inputs()
         routes |= dict.fromkeys(fold.held_out, (part, source))
 
-    def predict(case: Case) -> Prediction:
+    def predict(case: Case) -> list[Prediction]:
         part, source = routes[case]
-        return part.predict_bag(source.load(case))
+        return by_scan(case, part.predict_bag(source.load(case)), source.store)
 
-    cases = [case for case in experiment.cohort.cases if case in routes]
-    return experiment.source.executor.map_for_writing(predict, cases)
+    found = experiment.source.executor.map_for_writing(predict, list(routes))
+    return in_order(experiment.cohort.cases, found.items())
+
+
+def _validated(fold: Fold) -> list[Case]:
+    return [scan for split in fold.splits for case in split.validation for scan in scans_of(case)]
+
+
+def _probabilities(config: FoldConfig, members: list[Fitted]) -> dict[Case, NDArray[np.float64]]:
+    return {
+        scan: config.scans.probabilities(config.scan_blend.scan_logits(logits)).numpy()
+        for member in members
+        for case, logits in member.validation.items()
+        for scan in scans_of(case)
+    }
 
 
 def _source_for(fold: Fold, experiment: Experiment, checkpoints: Checkpoints) -> BagSource:
@@ -88,5 +137,7 @@ def _calibrated(experiment: Experiment, fitted: Mapping[Fold, list[Fitted]]) -> 
         for fold, of_fold in fitted.items()
     )
     outcome = {"folds": folds, "trunk_response": encoders[0].own_response()}
-    config = experiment.config.model_copy(update=outcome)
+    config = experiment.config.model_copy(update=outcome).with_threshold(
+        experiment.settings.threshold
+    )
     return Model(config, members, experiment.source.store.runtime)

@@ -3,16 +3,19 @@
 Nothing in a `Fold` but its `held_out` list depends on the held-out patients.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ctmil.cohort import Case, Cohort, stratified_folds
+from ctmil.cohort import Case, Cohort, stratified_folds, words
 from ctmil.config.settings import USUAL_EPOCHS, Settings
 from ctmil.errors import InputError, nearest
 
 _LEAST_STEPS, _MOST_STEPS = 150, 1500
+_LEAST_PER_CLASS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +38,17 @@ class Fold:
     epochs: int
 
 
+def locked_test_fold(cohort: Cohort) -> str | None:
+    """Returns the name of the test set, if the table names one beside its training sets."""
+    tests = [name for name in cohort.fold_names.values() if words.names_a_test_set(name)]
+    return tests[0] if len(tests) == 1 else None
+
+
 def make_folds(cohort: Cohort, settings: Settings) -> list[Fold]:
     """Returns the folds that are to be scored."""
     folds = []
-    for number in _scored(cohort, settings.validation.test_fold):
-        training = [case for case in cohort.cases if case.fold != number]
+    for number in _scored(cohort, settings.validation.test_fold or locked_test_fold(cohort)):
+        training = _subsample([case for case in cohort.cases if case.fold != number], settings)
         labelled = np.zeros(len(cohort.outputs), bool)
         for case in training:
             if case.slice_labels is not None:
@@ -67,10 +76,27 @@ def _scored(cohort: Cohort, test_fold: str | None) -> list[int]:
     return [by_name[test_fold.casefold()]]
 
 
+def _subsample(cases: list[Case], settings: Settings) -> list[Case]:
+    """Keeps a share of the patients of each class. A larger share holds those of a smaller one."""
+    if (share := settings.validation.training_share) == 1:
+        return cases
+    found, strata = defaultdict(list), defaultdict(list)
+    for case in cases:
+        found[case.patient].append(case.labels == 1)
+    for patient in np.random.default_rng(settings.seed).permutation(sorted(found)).tolist():
+        strata[np.any(found[patient], axis=0).tobytes()].append(patient)
+    kept = {
+        patient
+        for patients in strata.values()
+        for patient in patients[: max(math.ceil(share * len(patients) - 1e-9), _LEAST_PER_CLASS)]
+    }
+    return [case for case in cases if case.patient in kept]
+
+
 def _inner_splits(cases: Sequence[Case], settings: Settings, position: int) -> list[Split]:
     seed, validation = settings.seed, settings.validation
     labels = np.stack([case.labels for case in cases])
-    inner = stratified_folds([case.patient for case in cases], labels, validation.inner_folds, seed)
+    inner = stratified_folds([case.patient for case in cases], labels, validation.inner_parts, seed)
 
     def classes_in(split: int) -> int:
         return sum(int((labels[inner == split] == value).any(axis=0).sum()) for value in (0, 1))
@@ -96,5 +122,5 @@ def _usual_epochs(cases: Sequence[Case], settings: Settings) -> int:
         else case.summary.shape[0] / training.slices_per_step
         for case in cases
     )
-    batches *= 1 - 1 / settings.validation.inner_folds
+    batches *= 1 - 1 / settings.validation.inner_parts
     return max(2, round(min(max(USUAL_EPOCHS * batches, _LEAST_STEPS), _MOST_STEPS) / batches))

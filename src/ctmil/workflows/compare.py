@@ -2,22 +2,25 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Unpack
 
 import pandas as pd
 import xxhash
 from torch import nn
 
-from ctmil.cohort import read_labels
+from ctmil.cohort import Cohort, read_labels
 from ctmil.cohort.combining import combine_targets
+from ctmil.cohort.table import TableLike
 from ctmil.config.grids import Variant, list_variants
 from ctmil.config.loading import changed, given_values, load_settings
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.methods.pcrl.storage import ENCODER_FILE
+from ctmil.report.learning import write_learning_curve
 from ctmil.report.text import Summary
 from ctmil.runtime.cache import using_cache
 from ctmil.runtime.executor import once
@@ -26,11 +29,14 @@ from ctmil.runtime.progress import say
 from ctmil.runtime.tensors import digest
 from ctmil.scans.embeddings import Inputs
 from ctmil.training.checkpoint import Checkpoints
+from ctmil.validation import make_folds
 from ctmil.workflows.command import command
+from ctmil.workflows.ingest.runs import read_run_table
 from ctmil.workflows.ingest.survey import admit, cohort_fingerprint, gather, recipe_for
-from ctmil.workflows.options import PathLike, TrainingOptions, changes_from
+from ctmil.workflows.options import PathLike, TrainingOptions, changes_from, further_tables
 from ctmil.workflows.planning import plan_experiment
 from ctmil.workflows.publishing.comparison import Run, summarise, write_comparison
+from ctmil.workflows.publishing.tables import write_csv
 from ctmil.workflows.starting import choose_encoder
 from ctmil.workflows.train import run_experiment, write_tables
 
@@ -50,7 +56,7 @@ class Compared:
 @command(resumes=True)
 def compare(
     scans: Inputs,
-    labels: PathLike,
+    labels: TableLike,
     *,
     out: PathLike,
     presets: Sequence[str] = (),
@@ -58,6 +64,7 @@ def compare(
     grid: PathLike | None = None,
     seeds: int | None = None,
     encoder: PathLike | None = None,
+    learning_curve: bool = False,
     trunk: nn.Module | None = None,
     **options: Unpack[TrainingOptions],
 ) -> Compared:
@@ -66,7 +73,7 @@ def compare(
     `preset` takes a list like `presets`, or one name that all the recipes share.
     `sweep` holds `KEY=A,B,C`; `grid` is a ready-made grid's name or a TOML file; `encoder` is the
     output of `pretrain`, for the rows of a grid that need one. `trunk` replaces the trunk of
-    every recipe.
+    every recipe. `learning_curve` trains each recipe on four shares of its training patients.
     """
     folder, seeds = Path(out), _DEFAULT_SEEDS if seeds is None else seeds
     refuse_if_taken(folder)
@@ -74,7 +81,7 @@ def compare(
         raise InputError("--seeds is how many seeds to run, and must be at least 1.")
     if not isinstance(preset := options.get("preset") or "", str):
         presets, options["preset"] = preset, None
-    variants = list_variants(presets, sweep, grid, encoder)
+    variants = list_variants(presets, sweep, grid, encoder, learning_curve)
     given = {variant.name: _given(variant, options) for variant in variants}
     recipes = {
         v.name: _settings(v.preset or options.get("preset"), given[v.name]) for v in variants
@@ -86,7 +93,7 @@ def compare(
             "outlines, seed and outer fold settings cannot be swept. For several seeds, give "
             "--seeds."
         )
-    table = read_labels(labels, first.table)
+    table = read_labels(labels, first.table, further=further_tables(options))
     cohort = gather(
         scans,
         table,
@@ -127,9 +134,28 @@ def compare(
 
         def write() -> Compared:
             runs = {name: [_read(p, recipes[name]) for p in of] for name, of in places.items()}
-            return Compared(folder, write_comparison(folder, runs))
+            figures = write_comparison(folder, runs)
+            if len({settings.validation.training_share for settings in recipes.values()}) > 1:
+                _write_learning_curve(folder, figures, recipes, cohort)
+            return Compared(folder, figures)
 
         return once(write)()
+
+
+def _write_learning_curve(
+    folder: Path, figures: pd.DataFrame, recipes: Mapping[str, Settings], cohort: Cohort
+) -> None:
+    patients = {
+        name: fmean(len({case.patient for case in f.training}) for f in make_folds(cohort, own))
+        for name, own in recipes.items()
+    }
+    table = figures.assign(
+        curve=figures["recipe"].str.replace(r"(, )?training_share=[\d.]+", "", regex=True),
+        training_patients=figures["recipe"].map(patients),
+    )
+    columns = ["curve", "target", "level", "training_patients", "auroc", "auroc_low", "auroc_high"]
+    write_csv(folder / "learning-curve.csv", table[columns])
+    write_learning_curve(folder / "learning-curve.svg", table)
 
 
 def _given(variant: Variant, options: TrainingOptions) -> dict[str, Any]:
@@ -157,9 +183,5 @@ def _weights(recipes: Iterable[Settings]) -> list[str]:
 
 
 def _read(folder: Path, settings: Settings) -> Run:
-    text = dict.fromkeys(["scan", "patient", "target"], str)
-    scans, slices = (
-        pd.read_csv(folder / name, dtype=text, keep_default_na=False, na_values=[""])
-        for name in ("scans.csv", "slices.csv")
-    )
+    scans, slices = (read_run_table(folder, name) for name in ("scans.csv", "slices.csv"))
     return Run(settings.task, scans, slices, json.loads((folder / "metrics.json").read_bytes()))

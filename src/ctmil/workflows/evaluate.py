@@ -1,13 +1,13 @@
 """`ctmil evaluate` runs an external test, with the model's own calibration and threshold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 from torch import nn
 
-from ctmil.cohort import Cohort, read_labels
+from ctmil.cohort import Case, Cohort, read_labels
 from ctmil.cohort.table import TableLike
 from ctmil.model import Prediction
 from ctmil.runtime.cache import using_cache
@@ -56,12 +56,11 @@ def evaluate(
         scorer.refuse_unfit(cohort)
         spec = read_evaluation_spec(cohort, config.label_columns, settings, extras)
         with claim(folder, fingerprint("evaluate", scorer.fingerprint, cohort_fingerprint(cohort))):
-            found = scorer.score_cases(cohort.cases)
+            found = scorer.model.predict_cases(cohort.cases, scorer.store, cohort.by_patient)
             return once(lambda: publish(folder, _scored(scorer, cohort, found), extras, spec))()
 
 
-def _scored(scorer: Scorer, cohort: Cohort, found: Sequence[Prediction]) -> Scored:
-    predictions = dict(zip(cohort.cases, found, strict=True))
+def _scored(scorer: Scorer, cohort: Cohort, predictions: Mapping[Case, Prediction]) -> Scored:
     warnings, cautions = scorer.warnings(cohort.cases), []
     if seen := list(warnings.values()).count(SEEN):
         cautions.append(

@@ -108,9 +108,9 @@ def _metadata(model: ModelConfig) -> dict[str, Any]:
         "preparation": _preparation(model.preprocessing),
         "targets": list(model.outputs),
         "thresholds": list(model.scan_rule.thresholds),
-        "exclusive": list(map(list, model.scan_rule.exclusive)),
+        "exclusive": list(map(list, model.scan_rule.decided_together)),
         "slice_thresholds": [value if known else None for value, known in slice_thresholds],
-        "slice_exclusive": list(map(list, model.slice_rule.exclusive)),
+        "slice_exclusive": list(map(list, model.slice_rule.decided_together)),
         "grid": vars(model.grid),
     }
 

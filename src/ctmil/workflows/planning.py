@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from torch import nn
 
@@ -14,7 +15,8 @@ from ctmil.evaluation.novelty import usual_ranges
 from ctmil.methods import method_named
 from ctmil.methods.method import Method
 from ctmil.model.config import ModelConfig, TrunkConfig
-from ctmil.validation import Experiment, Fold, make_folds
+from ctmil.model.patients import PatientStore, join_patients, scans_of
+from ctmil.validation import Experiment, Fold, locked_test_fold, make_folds
 from ctmil.wording import counted
 from ctmil.workflows.starting import Start, open_source
 
@@ -34,15 +36,21 @@ def plan_experiment(
     resolved = {
         "network.standardise": standardise,
         "validation.members": validation.members or (validation.inner_folds if frozen else 1),
+        "validation.inner_folds": validation.inner_parts,
+        "validation.test_fold": validation.test_fold or locked_test_fold(cohort),
     }
-    settings = changed(settings, resolved | kind.resolve(settings, cohort.cases))
-    folds = make_folds(cohort, settings)
+    source = start.source
+    if cohort.by_patient:
+        store = PatientStore(**vars(source.store))
+        source = replace(source, cases=join_patients(cohort.cases), store=store)
+    settings = changed(settings, resolved | kind.resolve(settings, source.cases))
+    folds = make_folds(replace(cohort, cases=tuple(source.cases)), settings)
     if len({fold.epochs for fold in folds}) == 1:
         settings = changed(settings, {"training.epochs": folds[0].epochs})
     method = kind(settings.network.model_dump())
     config = _model_config(settings, cohort, folds, label_columns, method, start)
     pretrained_on = _refuse_seen_scans(settings, cohort, folds, start)
-    return Experiment(settings, cohort, method, start.source, folds, config, pretrained_on)
+    return Experiment(settings, cohort, method, source, folds, config, pretrained_on)
 
 
 def describe_plan(experiment: Experiment) -> str:
@@ -70,7 +78,8 @@ def _model_config(
     start: Start,
 ) -> ModelConfig:
     series, recipe = settings.reading.series, start.source.store.recipe
-    scans = [case.summary for case in {case for fold in folds for case in fold.training}]
+    learned_from = {case for fold in folds for case in fold.training}
+    scans = [scan.summary for case in learned_from for scan in scans_of(case)]
     return ModelConfig(
         preset=settings.preset,
         series=None if re.fullmatch(r"\d+(\.\d+){2,}", (series or "").strip()) else series,
@@ -91,6 +100,7 @@ def _model_config(
         usual=dict(sorted(usual_ranges(scans, recipe.windows).items())),
         anatomies=tuple(sorted({scan.anatomy for scan in scans})),
         embedding_shape=cohort.embedding_shape,
+        by_patient=cohort.by_patient,
     )
 
 

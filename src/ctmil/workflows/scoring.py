@@ -15,6 +15,7 @@ from ctmil.errors import InputError
 from ctmil.evaluation.novelty import differences
 from ctmil.model import Model, Prediction, load
 from ctmil.preprocessing.prepare import Recipe
+from ctmil.runtime.cache import using_cache
 from ctmil.runtime.executor import map_scans
 from ctmil.runtime.files import fingerprint
 from ctmil.runtime.memory import keep_freed_memory, release_stranded_memory
@@ -22,7 +23,7 @@ from ctmil.runtime.progress import say
 from ctmil.scans import ScanSource, summarise
 from ctmil.scans.outline import ScanOutlines, paint_volume
 from ctmil.training.member import Bag
-from ctmil.training.store import Store, Stored
+from ctmil.training.store import Store
 from ctmil.workflows.ingest.outlines import with_organs
 from ctmil.workflows.ingest.survey import refuse_unfit, survey
 from ctmil.workflows.options import changes_from
@@ -40,10 +41,12 @@ class Scorer:
     @classmethod
     def open(cls, run: Path, options: Mapping[str, Any], own: nn.Module | None) -> "Scorer":
         changes = changes_from({**options, "window": None})
-        only = ["hardware", "reading", "table", "outlines", "skip_unreadable"]
+        only = ["hardware", "reading", "table", "outlines", "skip_unreadable", "threshold"]
         settings = changed(Settings(), changes, only)
         keep_freed_memory()
         model = load(run, set={"hardware": dict(settings.hardware)}, trunk=own)
+        if "threshold" in changes:
+            model = model.with_threshold(settings.threshold)
         inherited: dict[str, Any] = {"task": model.config.task}
         if model.config.series and "reading.series" not in changes:
             inherited["reading.series"] = model.config.series
@@ -63,17 +66,14 @@ class Scorer:
         self.model.config.check_input(cohort.cases[0].name, cohort.embedding_shape)
         refuse_unfit(self.recipe, cohort)
 
-    def score_cases(self, cases: Sequence[Case]) -> list[Prediction]:
-        """Takes the images from the cache, where checking the scans left them."""
-        store = Store(self.recipe, self.settings.reading, self.model.runtime)
-
-        def predict(stored: Stored) -> Prediction:
-            return self.model.predict_bag(Bag.of(stored.read(), stored.transform, store.runtime))
-
-        return map_scans("Predicting", cases, store.image, predict, for_writing=True)
+    @property
+    def store(self) -> Store:
+        return Store(self.recipe, self.settings.reading, self.model.runtime)
 
     def score(self, sources: Sequence[ScanSource]) -> list[tuple[Surveyed, Prediction | None]]:
         """Goes on past a scan that fails."""
+        if self.model.config.by_patient:
+            return self._score_patients(sources)
 
         def predict(read: tuple[Surveyed, Bag | None]) -> tuple[Surveyed, Prediction | None]:
             found, bag = read
@@ -98,10 +98,35 @@ class Scorer:
     def _organs(self, sources: Sequence[ScanSource]) -> dict[str, ScanOutlines]:
         if not self.recipe.within:
             return {}
-        read = partial(survey, reading=self.settings.reading)
+        return {case.name: case.organ for case in self._survey(sources)[1]}
+
+    def _survey(self, sources: Sequence[ScanSource]) -> tuple[list[Surveyed], Sequence[Case]]:
+        """Reads every scan before any is scored, to learn whose it is and where its organ lies."""
+
+        def read(source: ScanSource) -> Surveyed:
+            found = survey(source, self.settings.reading)
+            try:
+                if summary := found.summary:
+                    embedded = summary.embedded
+                    self.model.config.check_input(source.name, embedded.shape if embedded else None)
+                    if not embedded:
+                        self.recipe.check(source.name, summary)
+            except InputError as error:
+                return Surveyed(source, None, str(error))
+            return found
+
         surveyed = map_scans("Checking scans", sources, read, lambda found: found)
         cases = assemble([one for one in surveyed if one.summary], None, folds=None, seed=0).cases
-        return {case.name: case.organ for case in with_organs(cases, self.settings)}
+        return surveyed, with_organs(cases, self.settings)
+
+    @using_cache()
+    def _score_patients(
+        self, sources: Sequence[ScanSource]
+    ) -> list[tuple[Surveyed, Prediction | None]]:
+        surveyed, cases = self._survey(sources)
+        found = self.model.predict_cases(cases, self.store, by_patient=True)
+        by_name = {case.name: prediction for case, prediction in found.items()}
+        return [(one, by_name.get(one.source.name)) for one in surveyed]
 
     def _read(
         self, source: ScanSource, organs: Mapping[str, ScanOutlines]

@@ -54,9 +54,10 @@ def open_source(
 
 
 def run_fingerprint(settings: Settings, cohort: Cohort, source: BagSource) -> str:
-    """It changes with all that decides a run's results beyond rounding."""
+    """It changes with all that decides what a run's networks learn, beyond rounding."""
     weights = digest(source.encoder.state_dict())
-    return fingerprint(settings.without_hardware(), cohort_fingerprint(cohort), weights)
+    decisive = settings.without_hardware().model_dump(exclude={"threshold"})
+    return fingerprint(decisive, cohort_fingerprint(cohort), weights)
 
 
 def choose_encoder(

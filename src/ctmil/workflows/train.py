@@ -17,12 +17,12 @@ from ctmil.runtime.cache import using_cache
 from ctmil.runtime.executor import once
 from ctmil.runtime.files import claim, fingerprint, refuse_if_taken, write_text
 from ctmil.runtime.progress import say
-from ctmil.runtime.tensors import read_if_whole, write_tensors
+from ctmil.runtime.tensors import Saved, read_if_whole, write_tensors
 from ctmil.scans import Scan, ScanSummary
 from ctmil.scans.embeddings import Inputs
 from ctmil.training.checkpoint import Checkpoints
 from ctmil.training.store import keep_images
-from ctmil.validation import CrossValidated, Experiment, cross_validate, predict_held_out
+from ctmil.validation import CrossValidated, Experiment, cross_validate
 from ctmil.workflows.command import command
 from ctmil.workflows.extras import ReportOptions, TrainOptions, split_extras
 from ctmil.workflows.ingest.evaluation import read_evaluation_spec
@@ -95,8 +95,8 @@ def _save(folder: Path, job: str, experiment: Experiment, trained: CrossValidate
     """The record comes last. With the model, it holds all that the checkpoints do."""
     trained.model.save(folder / "model")
     write_text(folder / "config.toml", to_toml(experiment.settings))
-    record = [job, list(trained.histories.items()), trained.epoch_seconds]
-    write_tensors(folder / _RECORD, {}, record)
+    record = trained.record()
+    write_tensors(folder / _RECORD, record.tensors, [job, record.details])
 
 
 def _read_back(
@@ -106,15 +106,16 @@ def _read_back(
     record, runtime = once(read_if_whole)(folder / _RECORD), experiment.source.store.runtime
     if record is None or record.details[0] != job:
         return None
-    _, histories, epoch_seconds = record.details
     try:
         model = Model(*read_model(folder, runtime.device, own), runtime)
     except InputError:
         say(f"{folder / 'model'} is missing or damaged, so it is trained again.")
         return None
     say(f"{folder} holds this model already.")
-    predictions = predict_held_out(experiment, model)
-    return CrossValidated(model, predictions, dict(histories), epoch_seconds)
+    trained = CrossValidated.reopen(experiment, model, Saved(record.tensors, record.details[1]))
+    if trained.model.config != model.config:
+        _save(folder, job, experiment, trained)
+    return trained
 
 
 def _scored(experiment: Experiment, trained: CrossValidated) -> Scored:
