@@ -36,3 +36,15 @@ def on_lines(lines: Iterable[int]) -> str:
 def natural_order(name: str) -> tuple[str, str]:
     """A sort key under which 2 comes before 10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(40), name.casefold()), name
+
+
+def markdown_text(text: str) -> str:
+    """Escapes what Markdown would take for markup, and joins the lines."""
+    return re.sub(r"([\\|<>*`\[\]&])", r"\\\1", " ".join(text.split()))
+
+
+def markdown_table(rows: Iterable[Iterable[str]]) -> str:
+    """The first row is the header."""
+    cells = [list(map(markdown_text, row)) for row in rows]
+    cells.insert(1, ["---"] * len(cells[0]))
+    return "".join(f"| {' | '.join(row)} |\n" for row in cells)

@@ -84,7 +84,7 @@ def test_a_vector_trunk_learns_and_the_run_says_what_was_done(run):
     assert run.metrics["targets"]["y"]["scan"]["pooled"]["auroc"]["value"] > 0.9
     assert run.slices["peak_row"].isna().all()
     page = run.report.read_text()
-    assert "a custom trunk (Net), and the slices were pooled by gated attention" in page
+    assert "a custom backbone (Net), and the slices were pooled by gated attention" in page
 
 
 def test_loading_takes_the_code_from_the_user_and_the_weights_from_the_run(run, data, tmp_path):

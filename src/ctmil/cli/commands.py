@@ -84,6 +84,7 @@ _command(
     option("out", Path, "A folder for the contact sheet, which otherwise goes to the cache."),
     PRESET,
     *given.TRAINING_OPTIONS,
+    *given.REPORT_OPTIONS,
 )
 _command(
     "train",
@@ -102,6 +103,8 @@ _command(
     SCANS,
     OUT,
     *given.SCAN_OPTIONS,
+    given.TABLE,
+    given.THRESHOLD,
     given.WITHIN,
     given.REPORT,
     *given.MAP_OPTIONS,
@@ -115,6 +118,7 @@ _command(
     OUT,
     *given.LABEL_OPTIONS,
     given.TABLE,
+    given.THRESHOLD,
     given.WITHIN,
     *given.REPORT_OPTIONS,
 )
@@ -134,6 +138,7 @@ _command(
     LABELS,
     OUT,
     *given.COMPARE_OPTIONS,
+    *given.CONTRAST_OPTIONS,
     *given.TRAINING_OPTIONS,
 )
 _command(

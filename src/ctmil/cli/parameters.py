@@ -91,9 +91,13 @@ LABEL_OPTIONS = [
 OPTIONS = [*LABEL_OPTIONS, FOLD_COLUMN, CONFIG, SEED]
 WITHIN = option("within", Path, "A folder of organ masks. Nothing outside them is looked at.")
 TABLE = option("table", list[str], "A further table, joined by scan or patient. May be repeated.")
+THRESHOLD = option(
+    "threshold", str, "balanced (the default), sensitivity=0.95, specificity=0.9 or a probability."
+)
 TRAINING_OPTIONS = [
     *OPTIONS,
     TABLE,
+    THRESHOLD,
     option("train_masks", Path, "A folder of lesion masks to learn from, for some scans or all."),
     option("train_boxes", Path, "A table, or a folder of XML files, of boxes to learn from."),
     WITHIN,
@@ -103,12 +107,38 @@ MAP_OPTIONS = [
     option("colours", str, "The maps' colours, such as jet. inferno if not given.", panel=_REPORT),
     option("attention", bool, "With --maps, save the raw attention too.", False, _REPORT),
 ]
+CONTRAST_OPTIONS = [
+    option(
+        "covariate",
+        list[str],
+        "A column, such as age, to predict from with and without the imaging. May be repeated.",
+        panel=_REPORT,
+    ),
+    option(
+        "against",
+        list[str],
+        "A finished run, or a column of a reader's answers, to compare with. May be repeated.",
+        panel=_REPORT,
+    ),
+]
 REPORT_OPTIONS = [
     *MAP_OPTIONS,
+    *CONTRAST_OPTIONS,
+    option(
+        "describe",
+        list[str],
+        "A column for Table 1, with any cut points, as in Age=18,65. May be repeated.",
+        panel=_REPORT,
+    ),
     option("slice_labels", Path, "A table of slice labels, for evaluation only.", panel=_REPORT),
     option("masks", Path, "A folder of lesion masks, for evaluation only.", panel=_REPORT),
     option("boxes", Path, "A table or XML of lesion boxes, for evaluation only.", panel=_REPORT),
-    option("group", list[str], "A column to give figures by. May be repeated.", panel=_REPORT),
+    option(
+        "group",
+        list[str],
+        "A column to give figures by, or Age=18,65 to cut one. May be repeated.",
+        panel=_REPORT,
+    ),
     option("probe", list[str], "A column to audit as a shortcut. May be repeated.", panel=_REPORT),
 ]
 REPORT = option("report", bool, "Write report.html, with a viewer.", False, _REPORT)

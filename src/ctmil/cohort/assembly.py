@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ctmil.cohort import further, headings, splitting, words
-from ctmil.cohort.cases import Case, Cohort, Surveyed
+from ctmil.cohort.cases import Absence, Case, Cohort, Surveyed
 from ctmil.cohort.combining import combine_targets
 from ctmil.cohort.folders import names_a_collection, patient_folders
 from ctmil.cohort.labels import Labels
@@ -37,13 +37,15 @@ def assemble(
     skip_unreadable: bool = False,
     tasks: Sequence[Combination] = ("separate",),
     skipped: Sequence[str] = (),
+    stated: Stated = Stated(),  # noqa: B008
 ) -> Cohort:
     """The cohort, with its problems listed and not raised: see `Cohort.raise_if_fatal`.
 
     Without `labels`, every readable scan is a case. Without `folds`, no case has a fold; with
     it, the table's own folds are used if it has any. `skip_unreadable` lets labelled scans be
     unreadable or missing. The folds must have room for the classes of each of the `tasks`.
-    `skipped` says what the search for scans passed over.
+    `skipped` says what the search for scans passed over. Without `labels`, `stated` may name the
+    patients.
     """
     if twice := [name for name, n in Counter(s.source.name for s in surveyed).items() if n > 1]:
         raise ValueError(f"scan names must be distinct: {quoted(twice)}")
@@ -54,7 +56,6 @@ def assemble(
     rows: Rows = {}
     if labels is None:
         merged = {name: Merged(np.zeros(0, np.float32), None, {}, {}) for name in readable}
-        stated = Stated()
     else:
         for note in labels.notes:
             ledger.note(note)
@@ -120,9 +121,9 @@ def _merge(
     used, blank = {}, []
     for name, summary in readable.items():
         if name not in rows:
-            ledger.exclude(name, "it has no row in the table")
+            ledger.exclude(name, Absence.NO_ROW)
         elif not labels.labelled(rows[name]):
-            ledger.exclude(name, "its labels are blank")
+            ledger.exclude(name, Absence.NO_LABEL)
             blank.append(name)
         else:
             used[name] = summary

@@ -29,6 +29,14 @@ class Problem:
     fatal: bool
 
 
+class Absence:
+    """These are the reasons for an exclusion, other than that the scan cannot be read."""
+
+    NO_ROW = "it has no row in the table"
+    NO_LABEL = "its labels are blank"
+    NO_SCAN = "it is in the table, but no scan was found"
+
+
 @dataclass(frozen=True)
 class Exclusion:
     """A scan, or a table row's name for one, that is not among the cases."""

@@ -40,6 +40,8 @@ _PRIVATE = re.compile(f"(?:{_PERSON}|{_SHORT})?(?:{_RECORD})|{_either_order(_PER
 _PERHAPS = re.compile(
     f"(?:{_SHORT}|case|fall|caso|cas|study|record|anon|pseudonym|id)(?:{_NUMBER})?|{_NAME}"
 )
+_SPLIT = ("split", "data_split", "set", "subset", "partition")
+_TRAINING = re.compile("train|dev")
 _LEAST_PATIENTS = 5
 
 
@@ -59,6 +61,14 @@ def patient_column(table: TextTable, scan: str | None, taken: Collection[str]) -
         if scan and _PERHAPS.fullmatch(_letters(name)) and groups_scans(table, name, scan):
             return table.require(name)
     return None
+
+
+def split_column(table: TextTable) -> str | None:
+    """Returns the column that sets a test set apart from training, under one of its usual names."""
+    column = table.find(*_SPLIT)
+    values = {words.folded(cell) for cell in _known(table.cells[column])} if column else set()
+    tests = sum(map(words.names_a_test_set, values))
+    return column if tests == 1 and any(map(_TRAINING.match, values)) else None
 
 
 def is_private(column: str) -> bool:

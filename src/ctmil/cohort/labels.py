@@ -195,6 +195,8 @@ def _find_roles(text: TextTable, table: Table, labels: Sequence[str]) -> _Roles:
         patient=column(table.patient_column, "--patient-column", PATIENT),
         fold=column(table.fold_column, "--fold-column", _FOLD),
     )
+    if roles.fold is None and (split := headings.split_column(text)) not in map(text.find, labels):
+        roles = replace(roles, fold=split)
     if roles.patient is None or not any(text.cells[roles.patient]):
         taken = [*map(text.find, labels), roles.slice, roles.uid, roles.fold]
         found = headings.patient_column(text, roles.scan, [name for name in taken if name])

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from ctmil.cohort import names
-from ctmil.cohort.cases import Surveyed
+from ctmil.cohort.cases import Absence, Surveyed
 from ctmil.cohort.labels import Labels
 from ctmil.cohort.ledger import Ledger
 from ctmil.wording import counted, listing, on_lines, quoted
@@ -83,14 +83,14 @@ def _report_lost(
     outcome = "Left out." if skip else "Or go on without them with --skip-unreadable."
     if nameless := missed.pop("", None):
         lines = on_lines(labels.lines[row] for row in nameless)
-        ledger.exclude(f"({lines})", "no scan was found for these rows")
+        ledger.exclude(f"({lines})", Absence.NO_SCAN)
         if labels.scans is None:
             cause, remedy = "no scan holds the slice", "Add the files or remove the rows."
         else:
             cause, remedy = "a label without a scan's name", "Name the scan in every row."
         tell(f"{labels.path}, {lines}: {cause}. {'' if skip else remedy + ' '}{outcome}")
     for name, rows in missed.items():
-        ledger.exclude(_shown(name, rows, labels), "it is in the table, but no scan was found")
+        ledger.exclude(_shown(name, rows, labels), Absence.NO_SCAN)
     if missed:
         examples = quoted((item.source.name for item in surveyed[:3]), 3)
         remedy = f"Correct the names (scans are named like {examples}) or add the scans. "

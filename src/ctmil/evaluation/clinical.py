@@ -109,6 +109,13 @@ class ClinicalModel(Section):
         at = self.names.index(name)
         return any(fold.covariates[at].understands(cell) for fold in self.folds.values())
 
+    def levels(self, name: str) -> list[str] | None:
+        """Lists a covariate's categories. A number has none."""
+        at = self.names.index(name)
+        own = [fold.covariates[at] for fold in self.folds.values()]
+        found = {level for one in own if one.kind == "category" for level in one.shares if level}
+        return sorted(found) if own[0].kind == "category" else None
+
     def predict(
         self, cells: Cells, imaging: Floats, held_out_of: Sequence[int | None]
     ) -> dict[str, Risks]:

@@ -67,25 +67,34 @@ def probe_features(
     return features | {f"column {name}": _cells(cells) for name, cells in columns.items()}
 
 
-def demographic_features(
+def demographic_cells(
     scans: Sequence[ScanSummary], rows: Sequence[Mapping[str, str]]
-) -> dict[str, Floats]:
-    """Returns [scan, feature] for age, sex and both. The table's `rows` go before the headers."""
+) -> list[tuple[str, list[str]]]:
+    """Returns the name and cells of age and of sex. The table's `rows` go before the headers."""
 
-    def cells(names: set[str], in_headers: Sequence[object]) -> list[str]:
+    def cells(names: set[str], usual: str, in_headers: Sequence[object]) -> tuple[str, list[str]]:
         fitting = [column for column in rows[0] if not names.isdisjoint(_words_of(column))]
-        column = min(fitting, key=lambda name: len(_words_of(name)), default="")
-        return [
+        column = min(fitting, key=lambda name: len(_words_of(name)), default=usual)
+        return column, [
             cell if not words.is_unknown(cell := row.get(column, "")) else str(header or "")
             for row, header in zip(rows, in_headers, strict=True)
         ]
 
+    name, ages = cells(_AGE_WORDS, "Age (years)", [scan.age_years for scan in scans])
     # A table may copy the header's 045Y, or hold bands such as 40-49.
-    ages = [cell.rstrip("Yy") for cell in cells(_AGE_WORDS, [scan.age_years for scan in scans])]
+    ages = [cell.rstrip("Yy") for cell in ages]
+    return [(name, ages), cells(_SEX_WORDS, "Sex", [scan.sex for scan in scans])]
+
+
+def demographic_features(
+    scans: Sequence[ScanSummary], rows: Sequence[Mapping[str, str]]
+) -> dict[str, Floats]:
+    """Returns [scan, feature] for age, sex and both."""
+    (_, ages), (_, sexes) = demographic_cells(scans, rows)
     years = as_numbers(ages)
     # Bands would drown a weak, steady trend with age, and so flatter the model beside it.
     age = _cells(ages) if years is None else _numeric(years[:, None])[:, :2]
-    sex = _levels([words.word(cell) for cell in cells(_SEX_WORDS, [scan.sex for scan in scans])])
+    sex = _levels([words.word(cell) for cell in sexes])
     both = {"age and sex": np.hstack([age, sex])} if age.size and sex.size else {}
     return {"age": age, "sex": sex} | both
 

@@ -152,6 +152,16 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Development:
+    """Beside a locked test set, these are the other patients, as inner validation scored them."""
+
+    scans: int
+    patients: int
+    auroc: Estimates
+    """It is by output."""
+
+
+@dataclass(frozen=True)
 class NetworkSize:
     parameters: int
     map_shape: list[int]
@@ -163,7 +173,7 @@ class Metrics(_Sparse):
     """This is the content of `metrics.json`. A dictionary's first key is the target's name."""
 
     targets: dict[str, dict[str, Performance]]
-    """The second key is the level, `scan` or `slice`."""
+    """The second key is the level: `scan` or `patient`, and `slice`."""
     scans: int
     patients: int
     fold_names: dict[int, str]
@@ -177,6 +187,9 @@ class Metrics(_Sparse):
     network: NetworkSize | None = None
     epoch_seconds: float | None = None
     histories: dict[int, list[History]] | None = None
+    development: Development | None = None
+    """There is one if all the other figures are those of a locked test set."""
+    threshold_rule: str | None = None
     # The runs of a comparison lack the rest.
     audit: Audit | None = None
     baselines: dict[str, Baseline] = field(default_factory=dict)
@@ -187,6 +200,11 @@ class Metrics(_Sparse):
     clinical: dict[str, Clinical] = field(default_factory=dict)
     against: dict[str, dict[str, Comparison]] = field(default_factory=dict)
     """The second key is the name of the run or of the reader's column."""
+
+    @property
+    def unit(self) -> str:
+        """Says whether a label belongs to a `scan` or to a `patient`."""
+        return "patient" if any("patient" in of for of in self.targets.values()) else "scan"
 
     @staticmethod
     def from_dict(content: Mapping[str, Any]) -> "Metrics":

@@ -11,14 +11,15 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from ctmil.config.inputs import Target
 from ctmil.evaluation.intervals import Floats
 from ctmil.evaluation.results import History, Metrics, TargetAudit
 from ctmil.report.verdict import cut_off
 
-_COLOURS = ("#14618c", "#d1600f", "#1b8a5a", "#a8378a", "#b8930b", "#4fa8d8", "#6b4fbb", "#555555")
-_GREY, _RED = "#9aa5ae", "#b3261e"
+COLOURS = ("#14618c", "#d1600f", "#1b8a5a", "#a8378a", "#b8930b", "#4fa8d8", "#6b4fbb", "#555555")
+GREY, _RED = "#9aa5ae", "#b3261e"
 _CURVE_POINTS = 300
 _LEAST_IN_BIN = 5
 _MOST_TARGETS = 12
@@ -45,8 +46,8 @@ def draw_charts(
         both = {name: rows for name, rows in outputs.items() if rows["label"].nunique() == 2}
         for name, caption, curve, axis_names in _CURVES if both else ():
             draw = partial(_curves, outputs=both, curve=curve, axis_names=axis_names)
-            some = f": the first {len(_COLOURS)} targets" * (len(both) > len(_COLOURS))
-            charts.append(_chart(f"{name}-{level}", level, caption + some, draw))
+            some = f": the first {len(COLOURS)} targets" * (len(both) > len(COLOURS))
+            charts.append(chart(f"{name}-{level}", level, caption + some, draw))
         for number, target in enumerate(targets[:_MOST_TARGETS], 1):
             figures = metrics.targets.get(target.name, {}).get(level)
             if figures and len(target.classes) <= _MOST_CLASSES:
@@ -54,20 +55,20 @@ def draw_charts(
                 caption = f"Confusion matrix: {target.name}"
                 if figures.threshold is not None:
                     caption += f", threshold {cut_off(figures.threshold)}"
-                charts.append(_chart(f"confusion-{level}-{number}", level, caption, draw))
+                charts.append(chart(f"confusion-{level}-{number}", level, caption, draw))
     if histories := metrics.histories:
         draw = partial(_learning, histories=histories)
-        charts.append(_chart("learning", "training", "Learning curves", draw, (4.6, 2.9), 0.14))
+        charts.append(chart("learning", "training", "Learning curves", draw, (4.6, 2.9), 0.14))
     audits = metrics.audit.targets if metrics.audit else {}
     for number, (name, audited) in enumerate(audits.items(), 1):
         if audited.probes and number <= _MOST_TARGETS:
             size = (4.6, 2.9)
             draw = partial(_forest, audited=audited)
-            charts.append(_chart(f"audit-{number}", "audit", name, draw, size, 0.42))
+            charts.append(chart(f"audit-{number}", "audit", name, draw, size, 0.42))
     return charts
 
 
-def _chart(
+def chart(
     name: str,
     section: str,
     caption: str,
@@ -82,11 +83,11 @@ def _chart(
                 "font.size": 9,
                 "axes.spines.top": False,
                 "axes.spines.right": False,
-                "axes.edgecolor": _GREY,
+                "axes.edgecolor": GREY,
                 "xtick.color": "#45525c",
                 "ytick.color": "#45525c",
                 "legend.frameon": False,
-                "legend.fontsize": 8,
+                "legend.fontsize": 9,
                 "svg.fonttype": "none",
                 "svg.hashsalt": name,
                 # Names are the user's text, in which a dollar sign is not mathematics.
@@ -137,8 +138,9 @@ def calibration_points(labels: Floats, scores: Floats) -> Curve:
     return means["score"].to_numpy(), means["label"].to_numpy(), _DIAGONAL
 
 
+ROC_AXES = ("1 − specificity", "Sensitivity")
 _CURVES = (
-    ("roc", "ROC curve", roc_points, ("1 − specificity", "Sensitivity")),
+    ("roc", "ROC curve", roc_points, ROC_AXES),
     ("precision-recall", "Precision and recall", precision_recall_points, ("Recall", "Precision")),
     (
         "calibration",
@@ -155,21 +157,31 @@ def _curves(
     curve: Callable[[Floats, Floats], Curve],
     axis_names: tuple[str, str],
 ) -> None:
-    lines = []
-    for colour, rows in zip(_COLOURS, outputs.values(), strict=False):
-        x, y, reference = curve(*(rows[c].to_numpy(np.float64) for c in ("label", "probability")))
-        # Thinned by distance along the curve, which keeps its steep parts.
-        along = np.append(0, np.hypot(np.diff(x), np.diff(y)).cumsum()) * _CURVE_POINTS
-        kept = np.append(np.unique(along.astype(int), return_index=True)[1], len(x) - 1)
-        axes.plot(*reference.T, ":", color=_GREY, linewidth=1)
-        marker = "o" if curve is calibration_points else ""
-        lines += axes.plot(x[kept], y[kept], color=colour, linewidth=1.6, marker=marker, ms=4)
+    lines = [
+        plot_curve(axes, curve(*rows[["label", "probability"]].to_numpy(float).T), colour)
+        for colour, rows in zip(COLOURS, outputs.values(), strict=False)
+    ]
+    for line in lines if curve is calibration_points else ():
+        line.set(marker="o", markersize=4)
+    unit_axes(axes, axis_names)
+    if len(outputs) > 1:
+        axes.legend(lines, [shortened(name) for name in outputs][: len(lines)], handlelength=1)
+
+
+def plot_curve(axes: Axes, curve: Curve, colour: str) -> Line2D:
+    x, y, reference = curve
+    # Thinned by distance along the curve, which keeps its steep parts.
+    along = np.append(0, np.hypot(np.diff(x), np.diff(y)).cumsum()) * _CURVE_POINTS
+    kept = np.append(np.unique(along.astype(int), return_index=True)[1], len(x) - 1)
+    axes.plot(*reference.T, ":", color=GREY, linewidth=1)
+    return axes.plot(x[kept], y[kept], color=colour, linewidth=1.6)[0]
+
+
+def unit_axes(axes: Axes, names: tuple[str, str]) -> None:
     ticks = [0, 0.25, 0.5, 0.75, 1]
-    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=axis_names[0], ylabel=axis_names[1])
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=names[0], ylabel=names[1])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
-    if len(outputs) > 1:
-        axes.legend(lines, [_short(name) for name in outputs][: len(lines)], handlelength=1)
 
 
 def _confusion(axes: Axes, matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> None:
@@ -178,11 +190,11 @@ def _confusion(axes: Axes, matrix: Sequence[Sequence[int]], classes: Sequence[st
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15, edgecolors="white", linewidth=1.5)
     for (row, column), count in np.ndenumerate(counts):
         colour = "white" if shares[row, column] > 0.6 else "black"
-        size = 4 + 18 / len(counts)
+        size = max(4 + 18 / len(counts), 9)
         axes.text(
             column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", c=colour, size=size
         )
-    names = [_short(name, 36 // len(classes)) for name in classes]
+    names = [shortened(name, 36 // len(classes)) for name in classes]
     if tuple(classes) == ("0", "1"):
         names = ["negative", "positive"]
     axes.set_xticks(np.arange(len(names)) + 0.5, names)
@@ -195,7 +207,7 @@ def _learning(axes: Axes, histories: Mapping[int, Sequence[History]]) -> None:
     lines = {}
     terms = {"training": "training", "validation": "inner validation"}
     for history in [history for members in histories.values() for history in members][:50]:
-        for colour, (term, words) in zip(_COLOURS, terms.items(), strict=False):
+        for colour, (term, words) in zip(COLOURS, terms.items(), strict=False):
             losses = np.array([epoch.get(term) for epoch in history], float)
             marker = "o" if len(losses) == 1 else ""
             (lines[words],) = axes.plot(
@@ -208,17 +220,17 @@ def _learning(axes: Axes, histories: Mapping[int, Sequence[History]]) -> None:
 
 def _forest(axes: Axes, audited: TargetAudit) -> None:
     for row, probed in enumerate(audited.probes.values()):
-        auroc, colour = probed.auroc, _RED if probed.flagged else _COLOURS[0]
+        auroc, colour = probed.auroc, _RED if probed.flagged else COLOURS[0]
         axes.plot(auroc.value or 0, row, "o", color=colour, ms=4, clip_on=False)
         if auroc.low is not None and auroc.high is not None:
             axes.plot([auroc.low, auroc.high], [row, row], color=colour)
-    axes.axvline(0.5, linestyle=":", color=_GREY, linewidth=1)
+    axes.axvline(0.5, linestyle=":", color=GREY, linewidth=1)
     axes.axvline(audited.flagged_above or 1, linestyle="--", color=_RED, linewidth=1)
-    names = [_short(name) for name in audited.probes]
+    names = [shortened(name) for name in audited.probes]
     axes.set_yticks(range(len(names)), names)
     axes.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), xlabel="AUROC without the anatomy")
 
 
-def _short(name: str, most: int = _NAME_CHARACTERS) -> str:
+def shortened(name: str, most: int = _NAME_CHARACTERS) -> str:
     name = "".join(character if character.isprintable() else " " for character in name)
     return name if len(name) <= most else f"{name[: most - 1]}…"

@@ -1,28 +1,24 @@
 """`report.html` is one file that asks for nothing outside itself."""
 
-import base64
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import colormaps
 
 from ctmil.config.inputs import Target
 from ctmil.evaluation.results import Metrics
-from ctmil.report import verdict
-from ctmil.report.figures import draw_charts
+from ctmil.report import tables, verdict
+from ctmil.report.contrasts import draw_contrasts
+from ctmil.report.figures import Chart, draw_charts
+from ctmil.report.flow import draw_flow
+from ctmil.report.manuscript import Manuscript
+from ctmil.report.phrases import MEASURES
+from ctmil.report.rendering import render
 from ctmil.runtime.files import write_bytes, write_text
-from ctmil.wording import counted
-
-# A DICOM UID has three parts or more, and in practice at least 20 characters.
-_UID = re.compile(r"[0-9](?=[0-9.]{19})[0-9]*(\.[0-9]+){2,}")
-_UID_CHARACTERS_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -40,39 +36,42 @@ class Page:
     methods: str
     cases: Sequence[Mapping[str, Any]]
     colours: str
+    manuscript: Manuscript | None
+    against: pd.DataFrame
 
 
 def write_page(folder: Path, page: Page) -> None:
-    """Writes the page, and saves each of its charts under `figures` too."""
-    metrics = page.metrics
-    charts = draw_charts(page.levels, page.targets, metrics) if metrics else []
+    """Writes the page and those for the manuscript, and saves each chart under `figures` too."""
+    metrics, charts = page.metrics, _charts(page)
     for chart in charts:
         write_bytes(folder / "figures" / f"{chart.name}.svg", chart.svg)
-    environment = Environment(
-        loader=PackageLoader("ctmil.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    environment.filters["counted"] = counted
-    environment.filters["cut_off"] = verdict.cut_off
+    if page.manuscript:
+        page.manuscript.write(folder, [one for one in charts if one.section != "training"])
     scored = page.scans.dropna(subset="probability")
     palette = colormaps[page.colours](np.linspace(0, 1, 256), bytes=True)[:, :3]
-    html = environment.get_template("page.html").render(
-        vars(page),
-        version=version("ctmil"),
-        names=[target.name for target in page.targets] or scored["target"].unique().tolist(),
-        headlines=verdict.headlines(metrics, page.targets) if metrics else [],
-        doubts=verdict.doubts(metrics) if metrics else [],
-        audit_lines=verdict.audit_lines(metrics.audit) if metrics and metrics.audit else [],
-        rules=verdict.RULES,
-        charts=charts,
-        scan_count=scored["scan"].nunique(),
-        decisions=verdict.decision_rows(scored),
-        viewer={"cases": page.cases, "palette": palette.tolist()},
-    )
-    # Exports name files and folders by UID, and those names can turn up in any message.
-    html = _UID.sub(lambda uid: f"…{uid[0][-_UID_CHARACTERS_SHOWN:]}", html)
-    write_text(folder / "report.html", html)
+    values = {
+        "names": [target.name for target in page.targets] or scored["target"].unique().tolist(),
+        "headlines": verdict.headlines(metrics, page.targets) if metrics else [],
+        "doubts": verdict.doubts(metrics) if metrics else [],
+        "audit_lines": verdict.audit_lines(metrics.audit) if metrics and metrics.audit else [],
+        "rules": verdict.RULES,
+        "measures": MEASURES,
+        "tables": tables,
+        "charts": charts,
+        "unit": "patient" if "share" in scored else "scan",
+        "scan_count": scored["scan"].nunique(),
+        "decisions": verdict.decision_rows(scored),
+        "viewer": {"cases": page.cases, "palette": palette.tolist()},
+    }
+    write_text(folder / "report.html", render("page.html", vars(page) | values))
+
+
+def _charts(page: Page) -> list[Chart]:
+    if not (manuscript := page.manuscript):
+        return []
+    metrics = manuscript.metrics
+    return [
+        draw_flow(manuscript.cohort, manuscript.test_fold),
+        *draw_charts(page.levels, page.targets, metrics),
+        *draw_contrasts(page.levels[metrics.unit], page.against, metrics),
+    ]

@@ -7,10 +7,13 @@ from statistics import fmean
 import pandas as pd
 
 from ctmil.config.inputs import Target
-from ctmil.evaluation.intervals import INTERVAL_METHOD, Estimate
+from ctmil.config.threshold import BALANCED, Threshold
+from ctmil.evaluation.intervals import Estimate
 from ctmil.evaluation.performance import thresholds
 from ctmil.evaluation.probes import OUTSIDE
 from ctmil.evaluation.results import Audit, Baseline, Localisation, Metrics, Performance
+from ctmil.report.phrases import figure, in_sentence, joined, tested
+from ctmil.wording import counted
 
 RULES = {
     "model": "The model",
@@ -49,12 +52,12 @@ def doubts(metrics: Metrics) -> list[str]:
         auroc = next(iter(levels.values())).pooled["auroc"]
         within, position = _within_scans(metrics.localisation.get(name))
         if auroc.low is not None and auroc.low <= 0.5:
-            shown = f"is better than chance: its AUROC is {_figure(auroc)}"
+            shown = f"is better than chance: its AUROC is {figure(auroc)}"
             failing.append((auroc.value or 0) < _PROMISING_AUROC)
         elif within.low is not None and within.low <= position:
             shown = (
                 "finds the slices better than slice position does: within a scan its AUROC is "
-                f"{_figure(within)}, and position alone gives {position:.2f}"
+                f"{figure(within)}, and position alone gives {position:.2f}"
             )
             failing.append((within.value or 0) <= position)
         else:
@@ -75,7 +78,7 @@ def doubts(metrics: Metrics) -> list[str]:
 def audit_lines(audit: Audit) -> list[str]:
     """Names each shortcut, and then what was probed and what could not be."""
     lines = [
-        f"{flag.target} can be predicted from the {flag.probe} alone: AUROC {_figure(flag.auroc)}."
+        f"{flag.target} can be predicted from the {flag.probe} alone: AUROC {figure(flag.auroc)}."
         for flag in audit.flagged
     ]
     limits = [one.flagged_above for one in audit.targets.values() if one.flagged_above is not None]
@@ -86,15 +89,15 @@ def audit_lines(audit: Audit) -> list[str]:
     elif not lines:
         patients = max(one.patients for one in audit.targets.values())
         lines.append(
-            f"No shortcut was found in the {_joined(audit.tested, 'or')}. With {patients:,} "
+            f"No shortcut was found in the {joined(audit.tested, 'or')}. With {patients:,} "
             f"patients, the audit can only detect one with an AUROC above {max(limits):.2f}."
         )
     if limits and (skipped := [name for name, one in audit.targets.items() if not one.probes]):
-        lines.append(f"{_joined(skipped)} could not be audited.")
+        lines.append(f"{joined(skipped)} could not be audited.")
     if OUTSIDE in audit.unknown:
         lines.append("Without the scans, their headers and pixels could not be probed.")
     elif audit.unknown:
-        lines.append(f"These were unknown, and could not be probed: {_joined(audit.unknown)}.")
+        lines.append(f"These were unknown, and could not be probed: {joined(audit.unknown)}.")
     return lines
 
 
@@ -106,16 +109,23 @@ def summary_lines(metrics: Metrics) -> list[str]:
     lines = ["Shortcut: " * (i < flags) + line for i, line in enumerate(audit_lines(metrics.audit))]
     for name in metrics.targets:
         known = metrics.baselines[name].demographics if name in metrics.baselines else {}
-        if parts := [f"{_figure(auroc)} from {what}" for what, auroc in known.items()]:
-            lines.append(f"{name}: Without the scan, the AUROC is {_joined(parts)}.")
-        lines += [f"{name}: {sentence}" for sentence in _locating(metrics.localisation.get(name))]
+        known = {} if name in metrics.clinical else known
+        if parts := [f"{figure(auroc)} from {what}" for what, auroc in known.items()]:
+            lines.append(f"{name}: Without the scan, the AUROC is {joined(parts)}.")
+        sentences = [*_locating(metrics.localisation.get(name)), *_asked_for(name, metrics)]
+        lines += [f"{name}: {sentence}" for sentence in sentences]
+    if development := metrics.development:
+        lines.append(
+            "These figures are those of the locked test set alone. The model was developed on "
+            f"{counted(development.scans, 'other scan')}."
+        )
     return lines
 
 
 def threshold_lines(metrics: Metrics) -> list[str]:
     """States the thresholds in one line for scans and one for slices."""
     lines = []
-    for level in ("scan", "slice"):
+    for level in (metrics.unit, "slice"):
         found = {name: levels[level] for name, levels in metrics.targets.items() if level in levels}
         parts = [
             f"{name} {_threshold(one)}" for name, one in found.items() if one.threshold is not None
@@ -143,23 +153,51 @@ def cut_off(threshold: float | None) -> str:
     return f"{threshold:.2f}" if threshold >= 0.01 else f"{threshold:.1g}"
 
 
-def statistical_methods(metrics: Metrics) -> str:
-    """Says for the Methods paragraph how the intervals were made, and what was probed."""
-    if not metrics.audit or not metrics.audit.tested:
-        return INTERVAL_METHOD
-    return (
-        f"{INTERVAL_METHOD} To look for shortcuts, the label was predicted out of fold from the "
-        f"{_joined(metrics.audit.tested)}, each alone and with one scan per patient, and tested by "
-        f"max-T permutation at a family-wise error rate of {metrics.audit.false_alarm_rate:.0%}."
-    )
+def achieved(figures: Performance) -> str:
+    """Says what the decisions achieved, as far as the data define it."""
+    keys = ("sensitivity", "specificity", "precision", "npv")
+    defined = (key for key in keys if figures.pooled[key].value is not None)
+    return joined([f"{in_sentence(key)} {figure(figures.pooled[key])}" for key in defined])
+
+
+def _asked_for(name: str, metrics: Metrics) -> list[str]:
+    """Answers in a sentence each what --threshold, --covariate and --against asked."""
+    sentences, figures = [], metrics.targets[name].get(metrics.unit)
+    if metrics.threshold_rule not in (None, BALANCED) and figures and "npv" in figures.pooled:
+        rule = Threshold.parse(metrics.threshold_rule or BALANCED)
+        sentences.append(f"The threshold was {rule.phrase}. Here it gave {achieved(figures)}.")
+    if (clinical := metrics.clinical.get(name)) and clinical.combined["auroc"].value is not None:
+        sentences.append(
+            f"From {joined(clinical.columns)} the AUROC is {figure(clinical.covariates['auroc'])}, "
+            f"and with the imaging {figure(clinical.combined['auroc'])}: a difference of "
+            f"{tested(clinical.differences['combined - covariates']['auroc'])}."
+        )
+    for rival, one in metrics.against.get(name, {}).items():
+        wanted = (["auroc"], ["sensitivity", "specificity"], ["accuracy"])
+        keys = next(keys for keys in wanted if keys[0] in one.difference)
+        gaps = [
+            f"{in_sentence(key)} differs by {tested(one.difference[key])}"
+            for key in keys
+            if one.difference[key].value is not None
+        ]
+        sentences += [f"Against {rival}, the model's {', and its '.join(gaps)}."] * bool(gaps)
+    return sentences
 
 
 def _headline(name: str, outputs: Sequence[str], metrics: Metrics) -> Headline:
     level, figures = next(iter(metrics.targets[name].items()))
     located, pooled = metrics.localisation.get(name, Localisation()), figures.pooled
     sentences = [*_deciding(level, figures), *_locating(located)]
+    sentences += _asked_for(name, metrics)
     if pooled["auroc"].value is not None:
         rivals = _rivals([metrics.baselines[one] for one in outputs if one in metrics.baselines])
+        if clinical := metrics.clinical.get(name):
+            # Two estimates for age and sex, from different models, would only confuse.
+            rivals = [
+                ("Covariates alone", clinical.covariates["auroc"]),
+                ("The model with the covariates", clinical.combined["auroc"]),
+                *(one for one in rivals if not one[0].startswith(("Age", "Sex"))),
+            ]
         return Headline(name, f"{level} AUROC", pooled["auroc"], rivals, sentences)
     sentences.insert(0, f"The {level}s are all of one class, so their AUROC is undefined.")
     others = {"peak on the lesion": located.hit_rate, "slice AUROC": located.pooled_auroc}
@@ -229,7 +267,7 @@ def _locating(located: Localisation | None) -> list[str]:
     sentences, (within, position) = [], _within_scans(located)
     if within.value is not None:
         sentences.append(
-            f"Within a scan it ranks the slices with AUROC {_figure(within)}; "
+            f"Within a scan it ranks the slices with AUROC {figure(within)}; "
             f"slice position alone gives {position:.2f}."
         )
     if located and (hits := located.hit_rate):
@@ -239,12 +277,3 @@ def _locating(located: Localisation | None) -> list[str]:
             f"{hits['image_centre'].value:.0%}."
         )
     return sentences
-
-
-def _figure(estimate: Estimate) -> str:
-    interval = "" if estimate.low is None else f" ({estimate.low:.2f} to {estimate.high:.2f})"
-    return f"{estimate.value:.2f}{interval}"
-
-
-def _joined(names: Sequence[str], word: str = "and") -> str:
-    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -24,8 +24,10 @@ from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import track
 from ctmil.scans.embeddings import Inputs
 from ctmil.workflows.command import command
+from ctmil.workflows.extras import ReportOptions, TrainOptions, split_extras
+from ctmil.workflows.ingest.evaluation import read_evaluation_spec
 from ctmil.workflows.ingest.survey import cohort_fingerprint, gather, recipe_for, remarks
-from ctmil.workflows.options import PathLike, TrainingOptions, further_tables, settings_from
+from ctmil.workflows.options import PathLike, further_tables, settings_from
 
 _SHEET_SCANS = 120
 _TABLES = (
@@ -71,10 +73,11 @@ def check(
     labels: TableLike | None = None,
     *,
     out: PathLike | None = None,
-    **options: Unpack[TrainingOptions],
+    **options: Unpack[TrainOptions],
 ) -> Checked:
     """Returns the problems and does not raise them. Without `out`, the sheet goes to the cache."""
-    settings, errors, table = settings_from(options), [], None
+    extras, rest = split_extras(options, ReportOptions)
+    settings, errors, table = settings_from(rest), [], None
     if out is not None:
         refuse_if_taken(Path(out))
     try:
@@ -89,6 +92,11 @@ def check(
     notes = remarks(cohort)
     if cohort.patient_caveat and (table is not None or labels is None):
         notes.append(cohort.patient_caveat)
+    if table is not None and not errors:
+        try:
+            notes += read_evaluation_spec(cohort, table.targets, settings, extras).remarks
+        except InputError as error:
+            errors.append(str(error))
     if not cohort.cases or cohort.embedding_shape:
         return Checked(cohort, errors, notes, None)
     job = fingerprint("check", settings, cohort_fingerprint(cohort))

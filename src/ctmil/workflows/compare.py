@@ -31,9 +31,13 @@ from ctmil.scans.embeddings import Inputs
 from ctmil.training.checkpoint import Checkpoints
 from ctmil.validation import make_folds
 from ctmil.workflows.command import command
+from ctmil.workflows.extras import CompareOptions, ContrastOptions, split_extras
+from ctmil.workflows.ingest.columns import labelled_columns
+from ctmil.workflows.ingest.covariates import new_covariates
+from ctmil.workflows.ingest.rivals import read_rivals
 from ctmil.workflows.ingest.runs import read_run_table
 from ctmil.workflows.ingest.survey import admit, cohort_fingerprint, gather, recipe_for
-from ctmil.workflows.options import PathLike, TrainingOptions, changes_from, further_tables
+from ctmil.workflows.options import PathLike, changes_from, further_tables
 from ctmil.workflows.planning import plan_experiment
 from ctmil.workflows.publishing.comparison import Run, summarise, write_comparison
 from ctmil.workflows.publishing.tables import write_csv
@@ -66,7 +70,7 @@ def compare(
     encoder: PathLike | None = None,
     learning_curve: bool = False,
     trunk: nn.Module | None = None,
-    **options: Unpack[TrainingOptions],
+    **options: Unpack[CompareOptions],
 ) -> Compared:
     """Differences are from the first recipe of each task. Finished runs are not made again.
 
@@ -81,8 +85,9 @@ def compare(
         raise InputError("--seeds is how many seeds to run, and must be at least 1.")
     if not isinstance(preset := options.get("preset") or "", str):
         presets, options["preset"] = preset, None
+    extras, rest = split_extras(options, ContrastOptions)
     variants = list_variants(presets, sweep, grid, encoder, learning_curve)
-    given = {variant.name: _given(variant, options) for variant in variants}
+    given = {variant.name: _given(variant, rest) for variant in variants}
     recipes = {
         v.name: _settings(v.preset or options.get("preset"), given[v.name]) for v in variants
     }
@@ -104,13 +109,19 @@ def compare(
     )
     admit(cohort)
     cohorts = {name: combine_targets(cohort, settings.task) for name, settings in recipes.items()}
+    columns = labelled_columns(cohort)
+    covariates = new_covariates(extras.covariates, columns)
+    rivals = {
+        name: read_rivals(extras.against, own, columns, first.table)
+        for name, own in cohorts.items()
+    }
     places: dict[str, list[Path]] = {}
     weights = _weights(recipes.values())
     if trunk is not None:
         _, start = choose_encoder(first, (), cohort, recipe_for(first, cohort), trunk)
         weights.append(digest(start.encoder.state_dict()))
     known_by = {name: settings.without_hardware() for name, settings in recipes.items()}
-    job = fingerprint("compare", known_by, cohort_fingerprint(cohort), *weights)
+    job = fingerprint("compare", known_by, cohort_fingerprint(cohort), covariates.cells, *weights)
 
     def run(name: str, seed: int, place: Path) -> None:
         checkpoints = Checkpoints(place)
@@ -119,7 +130,7 @@ def compare(
             settings = changed(recipes[name], {"seed": seed})
             experiment = plan_experiment(settings, given[name], cohorts[name], table.targets, trunk)
             with using_cache():
-                write_tables(place, experiment, run_experiment(experiment, checkpoints))
+                write_tables(place, experiment, run_experiment(experiment, checkpoints), covariates)
         checkpoints.clear()
 
     with claim(folder, job):
@@ -134,7 +145,7 @@ def compare(
 
         def write() -> Compared:
             runs = {name: [_read(p, recipes[name]) for p in of] for name, of in places.items()}
-            figures = write_comparison(folder, runs)
+            figures = write_comparison(folder, runs, rivals)
             if len({settings.validation.training_share for settings in recipes.values()}) > 1:
                 _write_learning_curve(folder, figures, recipes, cohort)
             return Compared(folder, figures)
@@ -158,7 +169,7 @@ def _write_learning_curve(
     write_learning_curve(folder / "learning-curve.svg", table)
 
 
-def _given(variant: Variant, options: TrainingOptions) -> dict[str, Any]:
+def _given(variant: Variant, options: Mapping[str, Any]) -> dict[str, Any]:
     """The user's changes override what a grid shares, but not what tells its rows apart."""
     return variant.shared | given_values(options.get("config"), changes_from(options)) | variant.own
 

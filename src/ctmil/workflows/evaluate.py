@@ -17,12 +17,13 @@ from ctmil.scans.embeddings import Inputs
 from ctmil.training.store import keep_images
 from ctmil.workflows.command import command
 from ctmil.workflows.extras import EvaluateOptions, ReportOptions, split_extras
-from ctmil.workflows.ingest.evaluation import read_evaluation_spec
+from ctmil.workflows.ingest.evaluation import EvaluationSpec, read_evaluation_spec
+from ctmil.workflows.ingest.runs import SEEN
 from ctmil.workflows.ingest.survey import admit, cohort_fingerprint, gather
 from ctmil.workflows.options import PathLike, further_tables
 from ctmil.workflows.publishing.publish import publish
 from ctmil.workflows.publishing.results import Results, Scored
-from ctmil.workflows.scoring import SEEN, Scorer
+from ctmil.workflows.scoring import Scorer
 
 
 @command()
@@ -54,13 +55,17 @@ def evaluate(
         )
         admit(cohort)
         scorer.refuse_unfit(cohort)
-        spec = read_evaluation_spec(cohort, config.label_columns, settings, extras)
+        spec = read_evaluation_spec(cohort, config.label_columns, settings, extras, config)
         with claim(folder, fingerprint("evaluate", scorer.fingerprint, cohort_fingerprint(cohort))):
             found = scorer.model.predict_cases(cohort.cases, scorer.store, cohort.by_patient)
-            return once(lambda: publish(folder, _scored(scorer, cohort, found), extras, spec))()
+            return once(
+                lambda: publish(folder, _scored(scorer, cohort, found, spec), extras, spec)
+            )()
 
 
-def _scored(scorer: Scorer, cohort: Cohort, predictions: Mapping[Case, Prediction]) -> Scored:
+def _scored(
+    scorer: Scorer, cohort: Cohort, predictions: Mapping[Case, Prediction], spec: EvaluationSpec
+) -> Scored:
     warnings, cautions = scorer.warnings(cohort.cases), []
     if seen := list(warnings.values()).count(SEEN):
         cautions.append(
@@ -75,4 +80,5 @@ def _scored(scorer: Scorer, cohort: Cohort, predictions: Mapping[Case, Predictio
         scorer.settings,
         cautions=cautions,
         warnings=warnings,
+        covariates=spec.covariates,
     )

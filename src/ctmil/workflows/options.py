@@ -52,7 +52,11 @@ class TableOptions(TypedDict, total=False):
     table: TableLike | Sequence[TableLike] | None
 
 
-class TrainingOptions(Options, WithinOptions, TableOptions, total=False):
+class ThresholdOptions(TypedDict, total=False):
+    threshold: str | float | None
+
+
+class TrainingOptions(Options, WithinOptions, TableOptions, ThresholdOptions, total=False):
     train_masks: PathLike | None
     train_boxes: PathLike | None
 
@@ -63,7 +67,7 @@ _KEYS = {
     **{name: f"outlines.{name}" for name in _OUTLINES},
     "window": "preprocessing.windows",
     "label": "table.labels",
-    **{name: name for name in ("seed", "skip_unreadable")},
+    **{name: name for name in ("seed", "skip_unreadable", "threshold")},
     **{name: f"reading.{name}" for name in ("series", "offset", "prewindowed")},
     **{name: f"table.{name}" for name in ("blank", "sheet", "encoding", "slice_numbers")},
     **{name: f"table.{name}" for name in _LISTS},
@@ -80,7 +84,7 @@ def changes_from(options: Mapping[str, Any]) -> dict[str, Any]:
             value = entries(value)
         elif name in _OUTLINES:
             value = str(Path(value).absolute())
-        elif name == "blank":
+        elif name in ("blank", "threshold"):
             value = str(value)
         elif value is False:
             continue

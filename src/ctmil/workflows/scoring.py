@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from ctmil.cohort import Case, Cohort, Surveyed, assemble
+from ctmil.cohort.patients import Stated
 from ctmil.config.loading import changed
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
@@ -25,10 +26,9 @@ from ctmil.scans.outline import ScanOutlines, paint_volume
 from ctmil.training.member import Bag
 from ctmil.training.store import Store
 from ctmil.workflows.ingest.outlines import with_organs
+from ctmil.workflows.ingest.runs import SEEN
 from ctmil.workflows.ingest.survey import refuse_unfit, survey
 from ctmil.workflows.options import changes_from
-
-SEEN = "in the training set"
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,12 @@ class Scorer:
     def store(self) -> Store:
         return Store(self.recipe, self.settings.reading, self.model.runtime)
 
-    def score(self, sources: Sequence[ScanSource]) -> list[tuple[Surveyed, Prediction | None]]:
+    def score(
+        self, sources: Sequence[ScanSource], stated: Stated
+    ) -> list[tuple[Surveyed, Prediction | None]]:
         """Goes on past a scan that fails."""
         if self.model.config.by_patient:
-            return self._score_patients(sources)
+            return self._score_patients(sources, stated)
 
         def predict(read: tuple[Surveyed, Bag | None]) -> tuple[Surveyed, Prediction | None]:
             found, bag = read
@@ -98,9 +100,11 @@ class Scorer:
     def _organs(self, sources: Sequence[ScanSource]) -> dict[str, ScanOutlines]:
         if not self.recipe.within:
             return {}
-        return {case.name: case.organ for case in self._survey(sources)[1]}
+        return {case.name: case.organ for case in self._survey(sources, Stated())[1]}
 
-    def _survey(self, sources: Sequence[ScanSource]) -> tuple[list[Surveyed], Sequence[Case]]:
+    def _survey(
+        self, sources: Sequence[ScanSource], stated: Stated
+    ) -> tuple[list[Surveyed], Sequence[Case]]:
         """Reads every scan before any is scored, to learn whose it is and where its organ lies."""
 
         def read(source: ScanSource) -> Surveyed:
@@ -116,14 +120,15 @@ class Scorer:
             return found
 
         surveyed = map_scans("Checking scans", sources, read, lambda found: found)
-        cases = assemble([one for one in surveyed if one.summary], None, folds=None, seed=0).cases
+        readable = [one for one in surveyed if one.summary]
+        cases = assemble(readable, None, folds=None, seed=0, stated=stated).cases
         return surveyed, with_organs(cases, self.settings)
 
     @using_cache()
     def _score_patients(
-        self, sources: Sequence[ScanSource]
+        self, sources: Sequence[ScanSource], stated: Stated
     ) -> list[tuple[Surveyed, Prediction | None]]:
-        surveyed, cases = self._survey(sources)
+        surveyed, cases = self._survey(sources, stated)
         found = self.model.predict_cases(cases, self.store, by_patient=True)
         by_name = {case.name: prediction for case, prediction in found.items()}
         return [(one, by_name.get(one.source.name)) for one in surveyed]

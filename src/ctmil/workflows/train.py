@@ -1,5 +1,6 @@
 """`ctmil train` cross-validates, and saves the ensemble of the folds."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -25,10 +26,12 @@ from ctmil.training.store import keep_images
 from ctmil.validation import CrossValidated, Experiment, cross_validate
 from ctmil.workflows.command import command
 from ctmil.workflows.extras import ReportOptions, TrainOptions, split_extras
+from ctmil.workflows.ingest.covariates import Covariates
 from ctmil.workflows.ingest.evaluation import read_evaluation_spec
 from ctmil.workflows.ingest.survey import admit, gather
 from ctmil.workflows.options import PathLike, changes_from, further_tables, settings_from
 from ctmil.workflows.planning import describe_plan, plan_experiment
+from ctmil.workflows.publishing.clinical import fit_clinical
 from ctmil.workflows.publishing.publish import publish
 from ctmil.workflows.publishing.results import Results, Scored, TrainingRecord, tabulate
 from ctmil.workflows.starting import run_fingerprint
@@ -73,7 +76,10 @@ def train(
             trained = run_experiment(experiment, checkpoints)
             _save(folder, job, experiment, trained)
         checkpoints.clear()
-        return once(publish)(folder, _scored(experiment, trained), extras, spec)
+        scored = _scored(experiment, trained, spec.covariates)
+        if scored.model != trained.model.config:
+            once(replace(trained.model, config=scored.model).save)(folder / "model")
+        return once(publish)(folder, scored, extras, spec)
 
 
 def run_experiment(experiment: Experiment, checkpoints: Checkpoints) -> CrossValidated:
@@ -84,10 +90,15 @@ def run_experiment(experiment: Experiment, checkpoints: Checkpoints) -> CrossVal
 
 
 @once
-def write_tables(folder: Path, experiment: Experiment, trained: CrossValidated) -> None:
+def write_tables(
+    folder: Path,
+    experiment: Experiment,
+    trained: CrossValidated,
+    covariates: Covariates,
+) -> None:
     """Writes the settings, tables and figures alone, without an audit or a report."""
     write_text(folder / "config.toml", to_toml(experiment.settings))
-    tabulate(folder, _scored(experiment, trained)).write()
+    tabulate(folder, _scored(experiment, trained, covariates)).write()
 
 
 @once
@@ -118,7 +129,7 @@ def _read_back(
     return trained
 
 
-def _scored(experiment: Experiment, trained: CrossValidated) -> Scored:
+def _scored(experiment: Experiment, trained: CrossValidated, covariates: Covariates) -> Scored:
     member, cautions = trained.model.members[0][0], []
     if experiment.pretrained_on:
         cautions.append(
@@ -130,13 +141,18 @@ def _scored(experiment: Experiment, trained: CrossValidated) -> Scored:
         sum(parameter.numel() for parameter in parameters),
         [member.encoder.features, *member.encoder.map_shape],
     )
-    pretrained_on, config = list(experiment.pretrained_on), trained.model.config
+    pretrained_on, settings = list(experiment.pretrained_on), experiment.settings
+    clinical = fit_clinical(covariates, experiment.cohort, trained.validation, settings.threshold)
+    config = trained.model.config.model_copy(update={"clinical": clinical})
+    locked = settings.validation.test_fold is not None
     return Scored(
         experiment.cohort,
         trained.predictions,
         config,
         config.preprocessing,
-        experiment.settings,
+        settings,
         TrainingRecord(pretrained_on, size, trained.epoch_seconds, trained.histories),
         cautions,
+        covariates=covariates,
+        development=trained.validation[config.folds[0].number] if locked else {},
     )

@@ -2,40 +2,53 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ctmil.cohort import Case, Cohort, Surveyed, assemble, read_labels, read_table
 from ctmil.cohort.combining import combine_targets
-from ctmil.cohort.table import column_key
+from ctmil.cohort.table import TableLike
 from ctmil.config.inputs import Target
 from ctmil.config.settings import Settings
-from ctmil.errors import InputError, nearest
-from ctmil.evaluation.probes import names_a_source
-from ctmil.evaluation.subgroups import worth_dividing
-from ctmil.model import Prediction
+from ctmil.errors import InputError
+from ctmil.evaluation.probes import demographic_cells, names_a_source
+from ctmil.evaluation.subgroups import Characteristic, worth_dividing
 from ctmil.outlines import OutlineReader, Outlines
 from ctmil.scans import ScanSource
 from ctmil.workflows.extras import Extras
+from ctmil.workflows.ingest.columns import (
+    Columns,
+    find_column,
+    find_with_cuts,
+    labelled_columns,
+    of_patients,
+    scan_columns,
+)
+from ctmil.workflows.ingest.covariates import Covariates, new_covariates, saved_covariates
+from ctmil.workflows.ingest.rivals import Rival, read_rivals
 from ctmil.workflows.ingest.survey import tell
 
-Columns = Mapping[str, Mapping[str, str]]
-"""By column, each scan's cell."""
+if TYPE_CHECKING:  # `check` reads all this too, and must not import torch.
+    from ctmil.model import ModelConfig, Prediction
 
 _DEFAULT_GROUPS = 12
 
 
 @dataclass(frozen=True)
 class EvaluationSpec:
-    groups: Columns
+    groups: Sequence[Characteristic]
     probes: Columns
     lesions: Outlines
     slice_labels: Mapping[str, np.ndarray | None]
     """By scan, those given for evaluation only."""
     remarks: list[str]
+    covariates: Covariates
+    rivals: Sequence[Rival]
+    described: Sequence[Characteristic]
+    """These are the rows of Table 1."""
 
-    def relabel(self, predictions: Mapping[Case, Prediction]) -> dict[Case, Prediction]:
+    def relabel(self, predictions: Mapping[Case, "Prediction"]) -> dict[Case, "Prediction"]:
         return {
             replace(case, slice_labels=self.slice_labels.get(case.name, case.slice_labels)): found
             for case, found in predictions.items()
@@ -43,38 +56,70 @@ class EvaluationSpec:
 
 
 def read_evaluation_spec(
-    cohort: Cohort, label_columns: Sequence[Target], settings: Settings, extras: Extras
+    cohort: Cohort,
+    label_columns: Sequence[Target],
+    settings: Settings,
+    extras: Extras,
+    saved: "ModelConfig | None" = None,
 ) -> EvaluationSpec:
+    """A `saved` model is being tested, and has its covariates already."""
     cases = cohort.cases
     refuse_without_pixels([case.source for case in cases], extras)
     _check_formats(cases, extras)
-    columns = {name: {case.name: case.columns[name] for case in cases} for name in cases[0].columns}
+    of_scans, own = scan_columns(cases), labelled_columns(cohort)
+    rivals, remarks = read_rivals(extras.against, cohort, own, settings.table), list[str]()
+    if saved:
+        asked = extras.covariates
+        covariates, remarks = saved_covariates(saved.clinical, asked, own, required=False)
+    else:
+        covariates = new_covariates(extras.covariates, own)
+
+    folds = {}
     if (fold_column := settings.table.fold_column) and cohort.fold_names:
-        columns[fold_column] = {case.name: cohort.fold_names[case.fold or 0] for case in cases}
+        folds[fold_column] = {case.name: cohort.fold_names[case.fold or 0] for case in cases}
+    columns = {**of_scans, **folds}
     sources = [name for name in columns if names_a_source(name)]
-    probes = {name: columns[name] for name in [*sources, *_find(extras.probes, columns, "--probe")]}
+    named = [find_column(name, columns, "--probe") for name in extras.probes]
+    probes = {name: columns[name] for name in [*sources, *named]}
     for name in ("maker", "kernel"):
         cells = {case.name: getattr(case.summary.acquisition, name) or "" for case in cases}
         columns.setdefault(name, cells)
-    ordered = dict.fromkeys([*probes, "maker", "kernel", *columns])
-    usual = [name for name in ordered if worth_dividing(name, list(columns[name].values()))]
-    groups = _find(extras.groups, columns, "--group") or usual[:_DEFAULT_GROUPS]
+    shown = of_patients(columns, cases) if cohort.by_patient else columns
+    readers = {rival.name for rival in rivals}
+    usual = [
+        name
+        for name in dict.fromkeys([*probes, "maker", "kernel", *shown])
+        if name not in readers and worth_dividing(name, list(shown[name].values()))
+    ]
+    groups = find_with_cuts(extras.groups, shown, "--group")
+    described = find_with_cuts(extras.describe, columns, "--describe")
+    if not described:
+        telling = [*covariates.cells, *(name for name in sources if name in usual)]
+        others = [Characteristic(name, of_scans[name]) for name in telling if name in of_scans]
+        described = list(
+            {one.name: one for one in [*_demographics(cases), *others, *groups]}.values()
+        )
+    groups = groups or [Characteristic(name, shown[name]) for name in usual[:_DEFAULT_GROUPS]]
 
     reader = OutlineReader(cases, cohort.targets, settings.reading, settings.table)
     lesions = reader.lesions(extras.masks, extras.boxes)
-    slice_labels, remarks = {}, lesions.remarks
+    slice_labels, remarks = {}, [*remarks, *lesions.remarks]
     if extras.slice_labels is not None:
-        labelled = _read_slice_labels(extras.slice_labels, cases, label_columns, settings)
+        labelled, said = _read_slice_labels(extras.slice_labels, cases, label_columns, settings)
         slice_labels = {
             c.name: c.slice_labels for c in labelled.cases if c.slice_labels is not None
         }
-        # The rest is about the scans, and was said when the main table was read.
-        messages = (problem.message for problem in labelled.problems)
-        remarks = [*remarks, *(said for said in messages if str(extras.slice_labels) in said)]
+        remarks += said
     tell(remarks)
     return EvaluationSpec(
-        {name: columns[name] for name in groups}, probes, lesions, slice_labels, remarks
+        groups, probes, lesions, slice_labels, remarks, covariates, rivals, described
     )
+
+
+def _demographics(cases: Sequence[Case]) -> list[Characteristic]:
+    found = demographic_cells([c.summary for c in cases], [c.columns for c in cases])
+    scans = [case.name for case in cases]
+    return [Characteristic(n, dict(zip(scans, own, strict=True))) for n, own in found if any(own)]
 
 
 def refuse_without_pixels(sources: Sequence[ScanSource], extras: Extras) -> None:
@@ -91,21 +136,9 @@ def _check_formats(cases: Sequence[Case], extras: Extras) -> None:
         raise InputError("--maps dicom needs scans in DICOM. For these, ask for nifti or png.")
 
 
-def _find(names: Sequence[str], columns: Columns, option: str) -> list[str]:
-    by_key = {column_key(column): column for column in reversed(list(columns))}
-    for name in names:
-        if column_key(name) not in by_key:
-            advice = nearest(name, columns) if columns else "It has no column to spare."
-            raise InputError(
-                f"{option}: the table has no column {name!r} beside the labels and those that "
-                f"name scans, slices, patients and folds. {advice}"
-            )
-    return [by_key[column_key(name)] for name in names]
-
-
 def _read_slice_labels(
-    path: Path, cases: Sequence[Case], targets: Sequence[Target], settings: Settings
-) -> Cohort:
+    path: TableLike, cases: Sequence[Case], targets: Sequence[Target], settings: Settings
+) -> tuple[Cohort, list[str]]:
     """Reads it like the main table, but only in the columns that the two tables share."""
     main = settings.table
     named = {"scan_column": main.scan_column, "slice_column": main.slice_column}
@@ -118,9 +151,11 @@ def _read_slice_labels(
         changes |= {"labels": (), "positive": None}
     labels = read_labels(path, main.model_copy(update=changes), targets=targets)
     if not labels.per_slice:
-        raise InputError(f"{path}: no column is named 'slice', which --slice-labels needs.")
+        raise InputError(f"{text.path}: no column is named 'slice', which --slice-labels needs.")
     labels = replace(labels, patients=None)
     surveyed = [Surveyed(case.source, case.summary) for case in cases]
     cohort = assemble(surveyed, labels, folds=None, seed=0, skip_unreadable=True)
     cohort.raise_if_fatal()
-    return combine_targets(cohort, settings.task)
+    # The rest is about the scans, and was said when the main table was read.
+    remarks = [one.message for one in cohort.problems if str(text.path) in one.message]
+    return combine_targets(cohort, settings.task), remarks

@@ -6,6 +6,9 @@ import pandas as pd
 
 from ctmil.errors import InputError
 
+SEEN = "in the training set"
+"""This is the warning for a scan that the model learned from."""
+
 _TEXT = ["scan", "patient", "target", "warning", "error", "sop_instance_uid"]
 _NEEDED = {
     "scans.csv": ["scan", "patient", "target", "label", "probability", "predicted"],

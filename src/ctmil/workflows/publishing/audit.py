@@ -11,9 +11,9 @@ from ctmil.evaluation.performance import binary_figures
 from ctmil.evaluation.probes import demographic_features, probe_features
 from ctmil.evaluation.results import Audit, Baseline, BestProbe, Localisation, Shortcut, Subgroup
 from ctmil.evaluation.shortcuts import FALSE_ALARM_RATE, audit_label, score_alone
-from ctmil.evaluation.subgroups import divide
+from ctmil.evaluation.subgroups import Characteristic, divide
 from ctmil.outlines import Outlines
-from ctmil.workflows.ingest.evaluation import Columns
+from ctmil.workflows.ingest.columns import Columns
 
 
 def audit(cases: Sequence[Case], outputs: Sequence[str], columns: Columns, seed: int) -> Audit:
@@ -57,13 +57,15 @@ def baselines(
     return found
 
 
-def subgroups(scans: pd.DataFrame, columns: Columns) -> dict[str, dict[str, dict[str, Subgroup]]]:
+def subgroups(
+    scans: pd.DataFrame, columns: Sequence[Characteristic]
+) -> dict[str, dict[str, dict[str, Subgroup]]]:
     """Divides the labelled rows of `scans.csv` by output, column and value."""
     figures: dict[str, dict[str, dict[str, Subgroup]]] = {}
     for output, rows in scans.groupby("target", sort=False):
-        for column, cells in columns.items():
-            groups = divide(column, [cells[scan] for scan in rows["scan"]])
-            figures.setdefault(output, {})[column] = {
+        for one in columns:
+            groups = divide(one.name, [one.cells[scan] for scan in rows["scan"]], one.cuts)
+            figures.setdefault(output, {})[one.name] = {
                 value: _subgroup(rows.iloc[members]) for value, members in groups.items()
             }
     return figures

@@ -1,6 +1,5 @@
 """`compare` writes its table and curves here."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -17,6 +16,9 @@ from ctmil.report.curves import write_roc_overlay
 from ctmil.report.text import with_interval
 from ctmil.report.verdict import cut_off
 from ctmil.runtime.files import write_text
+from ctmil.wording import markdown_table
+from ctmil.workflows.ingest.rivals import Rival
+from ctmil.workflows.publishing.contrasts import contrast_table, contrasts_markdown
 from ctmil.workflows.publishing.tables import labelled_rows, rows_by_level, write_csv
 
 _POINT_FIGURES = ["average_precision", "accuracy", "sensitivity", "specificity", "precision"]
@@ -42,7 +44,12 @@ class _Scored:
     threshold: float
 
 
-def write_comparison(folder: Path, runs: Mapping[str, Sequence[Run]]) -> pd.DataFrame:
+def write_comparison(
+    folder: Path,
+    runs: Mapping[str, Sequence[Run]],
+    rivals: Mapping[str, Sequence[Rival]] | None = None,
+) -> pd.DataFrame:
+    """The `rivals` are by recipe, since each recipe has its own targets."""
     metrics = {name: [Metrics.from_dict(run.metrics) for run in of] for name, of in runs.items()}
     rows, questions = [], _by_question(runs)
     for number, ((task, target, level), recipes) in enumerate(questions.items(), 1):
@@ -57,7 +64,15 @@ def write_comparison(folder: Path, runs: Mapping[str, Sequence[Run]]) -> pd.Data
     table = pd.DataFrame(rows)
     write_csv(folder / "comparison.csv", table)
     cautions = dict.fromkeys(line for seeds in metrics.values() for line in seeds[0].cautions)
-    write_text(folder / "comparison.md", "\n".join([_markdown(table), *cautions]))
+    parts = [_markdown(table)]
+    if len(
+        contrasts := contrast_table(
+            {n: [r.scans for r in of] for n, of in runs.items()}, rivals or {}
+        )
+    ):
+        write_csv(folder / "contrasts.csv", contrasts)
+        parts.append(contrasts_markdown(contrasts))
+    write_text(folder / "comparison.md", "\n".join([*parts, *cautions]))
     return table
 
 
@@ -129,9 +144,7 @@ def _markdown(table: pd.DataFrame) -> str:
         cost = [f"{row['size_mib']:.1f}", row["map_shape"], f"{row['epoch_seconds']:.2f}"]
         threshold = cut_off(None if pd.isna(row["threshold"]) else row["threshold"])
         lines.append([*short, threshold, *points, _difference(row, "f1"), *cost])
-    cells = [[re.sub(r"([\\|<>*`\[\]&])", r"\\\1", " ".join(c.split())) for c in r] for r in lines]
-    cells.insert(1, ["---"] * len(cells[0]))
-    return "".join(f"| {' | '.join(row)} |\n" for row in cells) + (
+    return markdown_table(lines) + (
         f"\nMeans over {table['seeds'].max()} seed(s), with 95% intervals by patient. "
         "Differences are paired.\n"
     )

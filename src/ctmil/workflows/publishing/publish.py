@@ -9,13 +9,16 @@ from ctmil.cohort import Case, describe
 from ctmil.evaluation.results import Metrics
 from ctmil.outlines import Outlines
 from ctmil.report.methods import external_methods, training_methods
+from ctmil.runtime.files import write_text
 from ctmil.workflows.extras import Extras
 from ctmil.workflows.ingest.evaluation import EvaluationSpec
 from ctmil.workflows.ingest.survey import remarks
+from ctmil.workflows.publishing.against import Paired, compare_with
+from ctmil.workflows.publishing.development import write_development
 from ctmil.workflows.publishing.gallery import gather_cases
 from ctmil.workflows.publishing.maps import write_maps
 from ctmil.workflows.publishing.results import Results, Scored, tabulate
-from ctmil.workflows.publishing.tables import labelled_rows
+from ctmil.workflows.publishing.tables import labelled_rows, labelled_units, units_of, write_csv
 
 
 def publish(
@@ -30,31 +33,49 @@ def publish(
     cohort, recipe, reading = scored.cohort, scored.recipe, scored.settings.reading
     predictions = spec.relabel(scored.predictions) if spec else scored.predictions
     results = tabulate(folder, replace(scored, predictions=predictions))
+    against = compare_with(
+        spec.rivals if spec else (), labelled_units(results.scans), cohort.targets
+    )
     if spec and results.figures:
-        results = _audited(results, results.figures, scored, list(predictions), spec)
+        figures = _with_contrasts(folder, results.figures, scored, against)
+        results = _audited(results, figures, scored, list(predictions), spec)
     # The figures are saved first, so that nothing that follows can cost them.
     results.write()
     unwritten = write_maps(folder / "maps", predictions, recipe, reading, extras)
     if report and predictions:
         # Charts and statistics take a second to import, which a plain `predict` need not pay.
+        from ctmil.report.card import CARD_FILE, model_card
+        from ctmil.report.manuscript import Manuscript
         from ctmil.report.page import Page, write_page
 
         lesions = spec.lesions if spec else Outlines()
-        methods = external_methods(scored.model, recipe, results.figures)
+        methods = external_methods(scored.model, recipe, results.figures, scored.methods_note)
         if scored.training and results.figures:
             methods = training_methods(scored.model, scored.settings, results.figures)
+        manuscript = None
+        if spec and results.figures:
+            manuscript = Manuscript(
+                cohort, scored.test_fold, spec.described, results.figures, methods
+            )
+            if (folder / "model").is_dir():
+                card = model_card(
+                    scored.model, methods, results.figures, manuscript.characteristics[0]
+                )
+                write_text(folder / "model" / CARD_FILE, card)
         excluded = [f"{one.scan}: {one.reason}" for one in cohort.exclusions]
         page = Page(
             kind="train" if scored.training else "evaluate" if spec else "predict",
             metrics=results.figures,
-            scans=results.scans,
+            scans=units_of(results.scans),
             levels=labelled_rows(results.scans, results.slices),
             targets=cohort.targets,
             cohort=describe(cohort),
             cautions=results.cautions(),
             left_out=[*scored.failures.values(), *excluded],
             remarks=results.figures.remarks if results.figures else remarks(cohort),
-            methods=methods,
+            methods=str(methods),
+            manuscript=manuscript,
+            against=against.table,
             cases=gather_cases(predictions, recipe, reading, lesions, results.warnings),
             colours=extras.colours,
         )
@@ -63,13 +84,24 @@ def publish(
     return replace(results, unwritten=unwritten)
 
 
+def _with_contrasts(folder: Path, figures: Metrics, scored: Scored, against: Paired) -> Metrics:
+    """Adds the rivals and the development set, and writes the rows behind their figures."""
+    if len(against.table):
+        write_csv(folder / "against.csv", against.table)
+    if (test_fold := scored.test_fold) is not None:
+        development = write_development(folder, scored.cohort, test_fold, scored.development)
+        figures = replace(figures, development=development)
+    cautions = [*figures.cautions, *against.cautions]
+    return replace(figures, against=against.figures, cautions=cautions)
+
+
 def _audited(
     results: Results, figures: Metrics, scored: Scored, cases: list[Case], spec: EvaluationSpec
 ) -> Results:
     from ctmil.workflows.publishing import audit
 
     cohort, slices, seed = scored.cohort, results.slices, scored.settings.seed
-    scans = results.scans.dropna(subset="label")
+    scans = labelled_units(results.scans)
     # With a fixed test fold too, the audit is of every scan: a model learns from the others.
     shortcuts = audit.audit(cohort.cases, cohort.outputs, spec.probes, seed)
     peaks = audit.score_peaks(slices, cases, spec.lesions)

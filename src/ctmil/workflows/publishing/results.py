@@ -13,6 +13,8 @@ import pandas as pd
 from ctmil.cohort import Case, Cohort
 from ctmil.config.settings import Settings
 from ctmil.evaluation import Estimate
+from ctmil.evaluation.intervals import Floats
+from ctmil.evaluation.operating import operating_points
 from ctmil.evaluation.performance import thresholds
 from ctmil.evaluation.results import History, Metrics, NetworkSize, Performance
 from ctmil.model import ModelConfig, Prediction
@@ -22,8 +24,10 @@ from ctmil.report.text import Summary, with_interval
 from ctmil.runtime.files import write_json
 from ctmil.tasks import Tasks
 from ctmil.wording import counted, listing
+from ctmil.workflows.ingest.covariates import Covariates
 from ctmil.workflows.ingest.survey import remarks
 from ctmil.workflows.publishing import tables
+from ctmil.workflows.publishing.clinical import measure_clinical, with_risks
 
 _LINES_SHOWN = 12
 
@@ -53,6 +57,15 @@ class Scored:
     failures: Mapping[str, str] = field(default_factory=dict)
     warnings: Mapping[str, str] = field(default_factory=dict)
     """They say of a scan that it was in the training set, or how it is unlike it."""
+    covariates: Covariates = field(default_factory=Covariates)
+    development: Mapping[Case, Floats] = field(default_factory=dict)
+    """Beside a locked test set, the other scans have these probabilities from inner validation."""
+    methods_note: str = ""
+    """It says what was fitted to these scans, if a saved model was fitted further."""
+
+    @property
+    def test_fold(self) -> int | None:
+        return self.model.folds[0].number if self.development else None
 
 
 @dataclass(frozen=True)
@@ -76,6 +89,11 @@ class Results:
     def ok(self) -> bool:
         return not self.failures and not self.unwritten
 
+    @property
+    def patients(self) -> pd.DataFrame | None:
+        """This is `patients.csv`, which exists where the patient is what is labelled."""
+        return tables.patient_table(self.scans)
+
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """This is the content of `metrics.json`, which is empty when there are no labels."""
@@ -85,6 +103,8 @@ class Results:
         """`scans.csv` comes last, so a folder that has it has the rest."""
         if self.metrics:
             write_json(self.out / "metrics.json", self.metrics)
+        if (patients := self.patients) is not None:
+            tables.write_csv(self.out / "patients.csv", patients)
         tables.write_csv(self.out / "slices.csv", self.slices)
         tables.write_csv(self.out / "scans.csv", self.scans)
 
@@ -107,11 +127,14 @@ class Results:
             if figures.exclusions:
                 lines += [f"Left out: {counted(len(figures.exclusions), 'scan')}, see the report."]
         lines += [f"Report: {self.report}"] if self.report else []
+        if self.report and (page := self.report.with_name("manuscript.html")).is_file():
+            lines += [f"For the manuscript: {page}"]
         lines += [f"Results: {self.out}"]
         if figures:
             return Summary(_figure_rows(figures), lines, opening=verdict.doubts(figures))
-        header = ["target", "scans", "predicted positive", "threshold"]
-        return Summary([header, *verdict.decision_rows(self.scans)], lines)
+        unit, rows = next(iter(tables.rows_by_level(self.scans, self.slices).items()))
+        header = ["target", f"{unit}s", "predicted positive", "threshold"]
+        return Summary([header, *verdict.decision_rows(rows)], lines)
 
 
 def _figure_rows(metrics: Metrics) -> list[list[str]]:
@@ -133,10 +156,14 @@ def tabulate(folder: Path, scored: Scored) -> Results:
     """Gathers the results, and writes nothing yet."""
     cohort, predictions, failures = scored.cohort, scored.predictions, scored.failures
     warnings = _with_readers_warnings(scored.warnings, cohort.cases)
-    scans = tables.scan_table(predictions, failures, warnings)
+    scans = tables.scan_table(predictions, failures, warnings, cohort.by_patient)
+    if (clinical := scored.model.clinical) and scored.covariates.cells and predictions:
+        scans = with_risks(scans, clinical, scored.covariates)
     slices = tables.slice_table(predictions)
     if not cohort.targets:
         return Results(folder, scans, slices, None, failures, warnings)
+    rows = tables.labelled_units(scans)
+    columns = list(scored.covariates.cells)
     figures = Metrics(
         targets=_measure(scans, slices, scored.model.tasks(scored.model.slice_labelled)),
         scans=len(predictions),
@@ -147,6 +174,17 @@ def tabulate(folder: Path, scored: Scored) -> Results:
         remarks=remarks(cohort),
         warnings=warnings,
         cautions=[*scored.cautions, *filter(None, [cohort.patient_caveat])],
+        threshold_rule=scored.model.threshold,
+        operating={
+            output: operating_points(
+                *own[["label", "probability"]].to_numpy(float).T, own["patient"]
+            )
+            for output, own in rows.groupby("target", sort=False)
+            if own["label"].nunique() == 2
+        },
+        clinical=measure_clinical(rows, cohort.targets, columns)
+        if "combined_probability" in rows
+        else {},
         **(vars(scored.training) if scored.training else {}),
     )
     return Results(folder, scans, slices, figures, failures, warnings)

@@ -12,11 +12,15 @@ from ctmil.runtime.files import write_text
 
 _SCAN_COLUMNS = ["scan", "patient", "fold", "target", "label", "probability", "predicted"]
 _SCAN_COLUMNS += ["threshold"]
+_WHOLE_NUMBERS = ("fold", "label", "predicted", "hit")
 _SLICE_COLUMNS = ["scan", "slice", "target", "label", "score", "peak_row", "peak_column"]
 
 
 def scan_table(
-    predictions: Mapping[Case, Prediction], failures: Mapping[str, str], warnings: Mapping[str, str]
+    predictions: Mapping[Case, Prediction],
+    failures: Mapping[str, str],
+    warnings: Mapping[str, str],
+    by_patient: bool = False,
 ) -> pd.DataFrame:
     rows: list[dict[str, object]] = [
         {
@@ -28,14 +32,27 @@ def scan_table(
             "probability": finding.probability,
             "predicted": int(finding.predicted),
             "threshold": finding.threshold,
+            "share": finding.share,
             "warning": warnings.get(case.name),
         }
         for case, prediction in predictions.items()
         for output, (target, finding) in enumerate(prediction.findings.items())
     ]
     rows += [{"scan": name, "error": reason} for name, reason in failures.items()]
-    extra = ["warning"] * bool(warnings) + ["error"] * bool(failures)
+    extra = ["share"] * by_patient + ["warning"] * bool(warnings) + ["error"] * bool(failures)
     return pd.DataFrame(rows, columns=_SCAN_COLUMNS + extra).astype({"threshold": float})
+
+
+def patient_table(scans: pd.DataFrame) -> pd.DataFrame | None:
+    """There is one if patients are labelled. Its `scan` is the scan that mattered most."""
+    if "share" not in scans:
+        return None
+    scored = scans.dropna(subset="probability")
+    groups = scored.groupby(["patient", "target"], sort=False)
+    rows = scored.loc[groups["share"].idxmax()].assign(scans=groups.size().to_numpy())
+    last = ["scans", "scan", "share"]
+    rest = [name for name in rows if name not in (*last, "warning", "error")]
+    return rows[[*rest, *last]].reset_index(drop=True)
 
 
 def slice_table(predictions: Mapping[Case, Prediction]) -> pd.DataFrame:
@@ -63,12 +80,22 @@ def slice_table(predictions: Mapping[Case, Prediction]) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_SLICE_COLUMNS)
 
 
+def units_of(scans: pd.DataFrame) -> pd.DataFrame:
+    """Where the patient is what is labelled, the rows of their first scan stand for them."""
+    return scans.drop_duplicates(["patient", "target"]) if "share" in scans else scans
+
+
+def labelled_units(scans: pd.DataFrame) -> pd.DataFrame:
+    return units_of(scans).dropna(subset=["label", "probability"])
+
+
 def rows_by_level(scans: pd.DataFrame, slices: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Returns the scans and, if they have probabilities, the slices with patient and fold."""
+    """Returns the scans or patients and, if they have probabilities, the slices too."""
+    units = {"patient" if "share" in scans else "scan": units_of(scans)}
     if "probability" not in slices:
-        return {"scan": scans}
+        return units
     owners = scans[["scan", "patient", "fold"]].drop_duplicates("scan")
-    return {"scan": scans, "slice": slices.merge(owners, on="scan")}
+    return units | {"slice": slices.merge(owners, on="scan")}
 
 
 def labelled_rows(scans: pd.DataFrame, slices: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -79,7 +106,9 @@ def labelled_rows(scans: pd.DataFrame, slices: pd.DataFrame) -> dict[str, pd.Dat
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    whole = {name: "Int64" for name in ("fold", "label", "predicted", "hit") if name in table}
+    whole = {
+        name: "Int64" for name in table if name.endswith(("fold", "label", "predicted", "hit"))
+    }
     table = table.astype(whole)
     for name in table.select_dtypes(exclude="number"):
         table[name] = table[name].replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
