@@ -77,6 +77,13 @@ def test_a_borrowed_label_is_the_scans_and_not_its_slices(tmp_path):
     assert [case.fold for case in cohort.cases] == [0, 1, None]
 
 
+def test_a_test_set_is_found_unasked_and_other_folds_are_pointed_out(tmp_path):
+    split = "scan,Split\n49,train\n50,TEST\n51,train\n"
+    assert list(joined(tmp_path, BY_SCAN, split, folds=3).fold_names.values()) == ["TEST", "train"]
+    assert len(joined(tmp_path, BY_SCAN, split.replace("TEST", "b"), folds=3).fold_names) == 3
+    assert "--fold-column" in notes(joined(tmp_path, BY_SCAN, "scan,fold\n49,1\n", folds=3))
+
+
 def test_a_fault_in_a_borrowed_label_names_its_own_file(tmp_path):
     with pytest.raises(InputError, match=r"more0\.csv.*measurements"):
         joined(tmp_path, BY_SCAN, "scan,z\n49,1.5\n50,2.5\n", labels=("z",))

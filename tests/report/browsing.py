@@ -32,7 +32,8 @@ def opened(report, width=1280):
         page.on("pageerror", faults.append)
         page.on("request", lambda request: requests.append(request.url))
         page.goto(report.as_uri())
-        picture(page)
+        if page.locator("#image").count():
+            picture(page)
         yield page
         browser.close()
     assert not faults

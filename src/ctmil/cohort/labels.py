@@ -116,6 +116,11 @@ def read_labels(
     roles = _find_roles(text := borrowed.text, table, wanted)
     text, notes = _without_totals(text, roles)
     notes += [*text.notes, *_about_patients(text, roles, table)]
+    notes += [
+        f"{one.text.path}: its column {name!r} is not used. For those folds, pass --fold-column."
+        for one in tables
+        if targets is None and roles.fold is None and (name := one.text.find(*_FOLD))
+    ]
     free = [name for name in text.cells if name not in astuple(roles)]
     if targets is not None:
         names = columns_for(targets, text, table)
@@ -179,7 +184,10 @@ def _borrow(
         if column_key(name) not in map(column_key, every):
             raise InputError(f"--label: no table has a column {name!r}. {nearest(name, every)}")
     renamed = [entry.partition("=")[0] for entry in table.rename]
-    names = [*labels, *renamed, *filter(None, [table.fold_column])]
+    folds = [table.fold_column]
+    if roles.fold is None and table.fold_column is None:
+        folds = [headings.split_column(one.text) for one in tables]
+    names = [*labels, *renamed, *filter(None, folds)]
     slices = [name for name in (roles.slice, roles.uid) if name]
     return borrow(text, roles.scan, roles.patient, tables, names, slices)
 
