@@ -13,7 +13,7 @@ from ctmil.methods.settings import Architecture
 from ctmil.networks import Encoder
 from ctmil.preprocessing.crop import Grid
 from ctmil.training.member import Member, MILModel
-from ctmil.training.objective import TrainingData
+from ctmil.training.objective import BagObjective, TrainingData
 from ctmil.training.sources import BagSource
 from ctmil.training.trainer import Trainer
 from ctmil.training.views import Mirrored
@@ -48,6 +48,10 @@ class Method(ABC):
     @abstractmethod
     def fit(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
         """Trains the member in place, with `trainer.fit` on an objective of the method's own."""
+
+    @abstractmethod
+    def objective(self, member: Member, data: TrainingData, trainer: Trainer) -> BagObjective:
+        """Returns the loss on which a trained member goes on learning from new labels."""
 
     @abstractmethod
     def describe_network(self, encoding: Encoding) -> str:

@@ -66,7 +66,10 @@ class AttentionMethod(Method):
 
     def fit(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
         self.standardise(member, data)
-        trainer.fit(AttentionObjective(member, data, trainer.settings, trainer.rng))
+        trainer.fit(self.objective(member, data, trainer))
+
+    def objective(self, member: Member, data: TrainingData, trainer: Trainer) -> BagObjective:
+        return AttentionObjective(member, data, trainer.settings, trainer.rng)
 
     def describe_network(self, encoding: Encoding) -> str:
         shape, context = self.architecture, self.context()

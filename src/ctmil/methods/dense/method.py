@@ -93,6 +93,9 @@ class DenseMethod(Method):
             summaries = torch.stack(trainer.map(summarise, data.training))
             detector.fit_overview(summaries.double(), labels.double())
 
+    def objective(self, member: Member, data: TrainingData, trainer: Trainer) -> DenseObjective:
+        return DenseObjective(member, data, trainer.settings, trainer.rng, None)
+
     def describe_network(self, encoding: Encoding) -> str:
         sentences = [
             f"{encoding.clause}. From its finer feature maps and local histograms of grey values, "
