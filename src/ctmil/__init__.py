@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ctmil.workflows.pretrain import pretrain
     from ctmil.workflows.publishing.reading import load_results
     from ctmil.workflows.train import train
+    from ctmil.workflows.view import view
 
 __all__ = [
     "InputError",
@@ -36,6 +37,7 @@ __all__ = [
     "pretrain",
     "read_scan",
     "train",
+    "view",
 ]
 
 _HOMES = {

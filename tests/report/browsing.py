@@ -1,10 +1,13 @@
-"""Opens reports in headless Chromium."""
+"""Opens pages in headless Chromium or Firefox."""
 
 import os
 import shutil
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import pytest
+
+from tests.report.firefox import firefox_page
 
 TINY = {
     "trunk.name": "resnet10t",
@@ -17,8 +20,8 @@ TINY = {
 
 
 @contextmanager
-def opened(report, width=1280):
-    """Fails on a console error, and on any request but for the page itself."""
+def chromium_page(width, height, **options):
+    """Yields the page, its console errors and the addresses that it has asked for."""
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("no chromium on PATH")
     from playwright.sync_api import sync_playwright
@@ -27,19 +30,38 @@ def opened(report, width=1280):
     faults, requests = [], []
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, chromium_sandbox=not as_root)
-        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+        page = browser.new_page(viewport={"width": width, "height": height}, **options)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", faults.append)
         page.on("request", lambda request: requests.append(request.url))
+        yield page, faults, requests
+        browser.close()
+
+
+BROWSERS = {"chromium": chromium_page, "firefox": firefox_page}
+
+
+@contextmanager
+def browser(name="chromium", width=1280, height=800, **options):
+    """Fails on a console error, and on a request for anything but a file or 127.0.0.1."""
+    with BROWSERS[name](width, height, **options) as (page, faults, requests):
+        page.requests = requests
+        yield page
+    assert not faults
+    assert {urlsplit(url).hostname for url in requests} <= {None, "127.0.0.1"}
+
+
+@contextmanager
+def opened(report, width=1280, name="chromium", **options):
+    """Fails too on any request but for the report itself."""
+    with browser(name, width, **options) as page:
         page.goto(report.as_uri())
         if page.locator("#image").count():
             picture(page)
         yield page
-        browser.close()
-    assert not faults
-    assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+    assert {url for url in page.requests if not url.startswith("data:")} <= {report.as_uri()}
 
 
 def picture(page):
     page.wait_for_selector("#image[aria-busy=false]")
-    return page.eval_on_selector("#image", "canvas => canvas.toDataURL()")
+    return page.evaluate("document.querySelector('#image').toDataURL()")

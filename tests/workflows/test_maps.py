@@ -10,12 +10,13 @@ from pydicom import dcmread
 
 from ctmil.cohort import Surveyed, assemble
 from ctmil.config.inputs import Reading
+from ctmil.findings import CellMap
 from ctmil.model.prediction import Finding, Prediction
 from ctmil.preprocessing.crop import Grid
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.scans import find_scans, summarise
 from ctmil.workflows.extras import MAP_FORMATS, Extras
-from ctmil.workflows.publishing.maps import attention_maps, file_name, write_maps
+from ctmil.workflows.publishing.maps import file_name, write_maps
 from tests.scans import exports as ex
 
 pytestmark = pytest.mark.filterwarnings("ignore::ctmil.scans.ScanWarning")
@@ -74,12 +75,13 @@ def test_the_peak_is_on_the_lesion_in_every_format(tmp_path, case, prediction, k
         < 2.9
     )
     assert kind in ds.SeriesDescription
+    assert (folder / "findings.dcm").exists() == (kind == "evidence")
 
 
 def test_attention_over_whole_slices_is_flat_and_ignores_the_scores(prediction):
     weights = np.array([0.1, 0.1, 0.4, 0.2, 0.2], np.float32)
     finding = replace(prediction.finding(), weights=weights[:, None], slice_weights=weights)
-    maps = attention_maps(replace(prediction, findings={"x": finding}), "x")
+    maps = CellMap.of_attention(replace(prediction, findings={"x": finding}), "x").draw()
     np.testing.assert_allclose(maps[:, [25, 40], [40, 60]].T, [weights / 0.4] * 2, rtol=1e-5)
 
 

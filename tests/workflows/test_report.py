@@ -13,7 +13,7 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 import ctmil
 from ctmil.evaluation.results import Metrics
 from ctmil.scans.phantoms import make_phantom, write_cohort, write_dicom_series
-from tests.report.browsing import TINY, opened, picture
+from tests.report.browsing import TINY, opened
 
 NAMES = {"head001": "<b>x", "head002": "=1+1", "head003": "<img src=x onerror=alert(1)>"}
 TARGET = "$\\x$ </script><i>"
@@ -126,25 +126,7 @@ def test_the_viewer(run):
         assert "column hospital" in page.inner_text("#summary")
         assert page.locator(".side:visible").all_inner_texts() == ["R", "L"]
 
-        page.locator("#strip div").nth(2).click()
-        assert page.inner_text("#slice-name") == "Slice 2"
-        start = picture(page)
-        page.keyboard.press("ArrowUp")
-        assert page.inner_text("#slice-name") == "Slice 3"
-        assert picture(page) != start
-        page.mouse.wheel(0, 100)
-        page.wait_for_selector("#slice-name:text-is('Slice 2')")
-        assert picture(page) == start
-        page.keyboard.press("m")
-        assert picture(page) != start
-        page.check("#show-map")
-        assert picture(page) == start
-        page.check("#show-attention")
-        assert picture(page) != start
         assert f"Threshold\n{rows.threshold.iloc[0]:.2f}" in page.inner_text("#facts")
-        assert "Raw attention" in page.inner_text("#legend")
-        page.keyboard.press("ArrowRight")
-        assert page.inner_text("#case-name") == names[1]
 
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -123,6 +123,14 @@ _command(
     *given.REPORT_OPTIONS,
 )
 _command(
+    "view",
+    "Look at every scan of a run in the browser, and correct its labels.",
+    argument("run", "The folder that train, evaluate or predict wrote."),
+    argument("scans", "The folder of scans, if it has moved.", required=False),
+    option("port", int, "The port on 127.0.0.1. A free one if not given."),
+    option("no_browser", bool, "Only print the link.", False),
+)
+_command(
     "pretrain",
     "Pre-train an encoder on unlabelled scans with PCRL.",
     SCANS,

@@ -111,6 +111,7 @@ def assemble(
         fold_names,
         patients.unidentified,
         by_patient=by_patient,
+        corrections=labels.corrections if labels is not None else {},
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ctmil.cohort.corrections import Corrections
 from ctmil.config.inputs import Reading, Target
 from ctmil.errors import InputError
 from ctmil.scans import Scan, ScanSource, ScanSummary, content_hash
@@ -98,6 +99,7 @@ class Cohort:
     """The cases whose patient no column, DICOM header or folder names."""
     by_patient: bool = False
     """A row labels a patient, and some patients have several scans. Those make one bag."""
+    corrections: Corrections = field(default_factory=dict)
 
     @property
     def patients_identified(self) -> bool:

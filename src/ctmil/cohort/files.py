@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import chardet
 import pandas as pd
 
+from ctmil.cohort.formulas import unescaped
 from ctmil.errors import InputError
 
 MAX_BYTES = 256 * 2**20
@@ -201,7 +202,7 @@ def _tidy(cell: str) -> str:
         cell = re.sub("[\u200b\u200e\u200f\u2060\ufeff]", "", cell).replace("\xa0", " ").strip()
         cell = unicodedata.normalize("NFC", cell)
     # ="007" is how exports keep spreadsheets from dropping the zeros.
-    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else unescaped(cell)
 
 
 def too_large(path: Path, limit: str) -> InputError:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ctmil.cohort import headings, rsna, words
 from ctmil.cohort.borrowing import Borrowed, borrow, with_patients
 from ctmil.cohort.classes import LabelColumn
+from ctmil.cohort.corrections import Corrections, take_corrections
 from ctmil.cohort.further import Further, read_further
 from ctmil.cohort.headings import PATIENT, SCAN
 from ctmil.cohort.names import match_names, match_patients
@@ -55,6 +56,7 @@ class Labels:
     """The labels stand in rows about patients, and so are not those of any one scan."""
     further: Sequence[Further] = ()
     """Their columns are joined once the scans are known."""
+    corrections: Corrections = field(default_factory=dict)
 
     @property
     def per_slice(self) -> bool:
@@ -108,6 +110,7 @@ def read_labels(
     usual = [*SCAN, *_SLICE, *_UID, *PATIENT, *_FOLD, *rsna.COLUMNS]
     expected = [*wanted, *filter(None, named), *usual]
     text = read_table(path, sheet=table.sheet, encoding=table.encoding, expected=expected)
+    text, corrections = take_corrections(text)
     if table.scan_column is None and rsna.is_long(text):
         text = rsna.widen(text)
 
@@ -161,6 +164,7 @@ def read_labels(
         patient_column_chosen=table.patient_column is not None,
         of_patients=own_patients or all(one and one.scan is None for one in lenders),
         further=[one.without(text, borrowed.lenders) for one in tables],
+        corrections=corrections,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, TypeAdapter, model_serializer, with_config
 
 from ctmil.cohort.cases import Exclusion
+from ctmil.evaluation.froc import Froc
 from ctmil.evaluation.intervals import Difference, Estimate
 
 Estimates = dict[str, Estimate]
@@ -196,6 +197,7 @@ class Metrics(_Sparse):
     localisation: dict[str, Localisation] = field(default_factory=dict)
     subgroups: dict[str, dict[str, dict[str, Subgroup]]] = field(default_factory=dict)
     """The second key is the column, and the third its value."""
+    froc: dict[str, Froc] = field(default_factory=dict)
     operating: dict[str, OperatingPoints] = field(default_factory=dict)
     clinical: dict[str, Clinical] = field(default_factory=dict)
     against: dict[str, dict[str, Comparison]] = field(default_factory=dict)

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 
 from ctmil.config.inputs import Target
 from ctmil.evaluation.results import Metrics
@@ -18,6 +16,7 @@ from ctmil.report.flow import draw_flow
 from ctmil.report.manuscript import Manuscript
 from ctmil.report.phrases import MEASURES
 from ctmil.report.rendering import render
+from ctmil.report.viewer import palette
 from ctmil.runtime.files import write_bytes, write_text
 
 
@@ -48,7 +47,6 @@ def write_page(folder: Path, page: Page) -> None:
     if page.manuscript:
         page.manuscript.write(folder, [one for one in charts if one.section != "training"])
     scored = page.scans.dropna(subset="probability")
-    palette = colormaps[page.colours](np.linspace(0, 1, 256), bytes=True)[:, :3]
     values = {
         "names": [target.name for target in page.targets] or scored["target"].unique().tolist(),
         "headlines": verdict.headlines(metrics, page.targets) if metrics else [],
@@ -61,7 +59,7 @@ def write_page(folder: Path, page: Page) -> None:
         "unit": "patient" if "share" in scored else "scan",
         "scan_count": scored["scan"].nunique(),
         "decisions": verdict.decision_rows(scored),
-        "viewer": {"cases": page.cases, "palette": palette.tolist()},
+        "viewer": {"cases": page.cases, "palette": palette(page.colours)},
     }
     write_text(folder / "report.html", render("page.html", vars(page) | values))
 

@@ -39,9 +39,10 @@ def search_scans(path: Path | str, series: str | None = None) -> Search:
     """
     root = existing(path)
     if not root.is_dir():
-        return Search([ScanSource(names.stem(root), root, files_of(root))])
+        return Search([ScanSource(names.stem(root), root, files_of(root), root=root)])
     skipped = Skipped(root)
-    sources = _sources(groups_under(root, series, skipped), root)
+    found = _sources(groups_under(root, series, skipped), root)
+    sources = [replace(source, root=root) for source in found]
     return Search(sources, skipped.sentences({file for one in sources for file in one.files}))
 
 

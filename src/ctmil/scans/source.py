@@ -35,6 +35,8 @@ class ScanSource:
     """The user's, which a model takes in place of the pixels. Then there may be no `files`."""
     folders: tuple[str, ...] = field(default=(), repr=False)
     """The folders between the root that was searched and this scan's own file or folder."""
+    root: Path | None = field(default=None, repr=False, compare=False)
+    """The file or folder that was searched."""
 
     def read(self, reading: Reading = Reading()) -> Scan:  # noqa: B008
         """Thread-safe. Warnings are left in the scan's notes."""

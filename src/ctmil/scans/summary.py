@@ -7,6 +7,7 @@ import xxhash
 from pydantic import BaseModel, ConfigDict, Field
 
 from ctmil.scans.likeness import signature
+from ctmil.scans.placement import Placement, place
 from ctmil.scans.scan import Acquisition, Scan, as_hounsfield
 from ctmil.scans.tissue import Anatomy, Tissue, judge_anatomy, measure_tissue
 
@@ -48,6 +49,7 @@ class ScanSummary(BaseModel):
     sex: Literal["F", "M"] | None = None
     likeness: str | None = Field(default=None, repr=False)
     """See `likeness.signature`."""
+    placement: Placement | None = Field(default=None, repr=False)
 
     @property
     def input_hash(self) -> str:
@@ -90,4 +92,5 @@ def summarise(scan: Scan) -> ScanSummary:
         age_years=scan.age_years,
         sex=scan.sex,
         likeness=signature(scan.pixels),
+        placement=place(scan),
     )

@@ -4,8 +4,8 @@
 that draws it for a `slice` of the slices.
 """
 
-from ctmil.scans.maps.dicom import write_dicom_map
+from ctmil.scans.maps.dicom import write_dicom_findings, write_dicom_map
 from ctmil.scans.maps.nifti import write_nifti_map
 from ctmil.scans.maps.png import write_png_overlays
 
-__all__ = ["write_dicom_map", "write_nifti_map", "write_png_overlays"]
+__all__ = ["write_dicom_findings", "write_dicom_map", "write_nifti_map", "write_png_overlays"]

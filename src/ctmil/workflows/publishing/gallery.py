@@ -1,45 +1,55 @@
 """The gallery chooses the cases for the report's viewer, and reads them again."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, zip_longest
-from typing import Any
 
 import numpy as np
 
 from ctmil.cohort import Case
 from ctmil.config.inputs import Reading
 from ctmil.errors import InputError
+from ctmil.findings import Candidate, CellMap
 from ctmil.model import Prediction
 from ctmil.outlines import Outlines
 from ctmil.preprocessing.prepare import Recipe
-from ctmil.report.viewer import MOST_CASES, Layer, embed_case
+from ctmil.report.viewer import (
+    MOST_CASES,
+    Layer,
+    Record,
+    choose_slices,
+    describe_case,
+    predicted_layer,
+    with_pictures,
+)
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import say, track
-from ctmil.workflows.publishing.maps import attention_maps, shown_window
+from ctmil.workflows.publishing.findings import Found, outlines_of
 
 _MOST_TARGETS = 6
 
 
 def gather_cases(
     predictions: Mapping[Case, Prediction],
+    found: Found,
     recipe: Recipe,
     reading: Reading,
     lesions: Outlines,
     warnings: Mapping[str, str],
-) -> list[dict[str, Any]]:
+) -> list[Record]:
     chosen = [case for case in choose_cases(predictions) if case.source.files]
 
-    def embed(case: Case) -> dict[str, Any] | None:
+    def embed(case: Case) -> Record | None:
         try:
             scan = case.read(reading)
         except InputError as error:
             say(f"Left out of the viewer: {error}")
             return None
-        outlines = {index: partial(lesions.mask, case, index) for index in lesions.slices(case)}
-        layers = _layers(case, predictions[case])
-        window = shown_window(recipe, scan)
-        return embed_case(scan, window, layers, outlines, warnings.get(case.name, ""), len(chosen))
+        layers = _main_layers(case, predictions[case], found[case])
+        outlines, warning = outlines_of(case, lesions), warnings.get(case.name, "")
+        shown = choose_slices(layers, outlines, len(scan.pixels), len(chosen))
+        record = describe_case(case.name, case.summary, recipe, layers, outlines, warning, shown)
+        return with_pictures(record, scan, len(chosen))
 
     embedded = track(prefetch(embed, chosen), "Writing the report", len(chosen))
     return [case for case in embedded if case]
@@ -71,25 +81,30 @@ def _interest(case: Case, prediction: Prediction) -> list[tuple[bool, float]]:
     ]
 
 
-def _layers(case: Case, prediction: Prediction) -> list[Layer]:
-    findings, interest = list(prediction.findings.items()), _interest(case, prediction)
-    order = sorted(
-        range(len(findings)), key=lambda i: (interest[i][0], findings[i][1].probability)
-    )[::-1]
+def layers_of(
+    case: Case, prediction: Prediction, found: Mapping[str, Sequence[Candidate]]
+) -> list[Layer]:
     return [
-        Layer(
-            target=target,
-            probability=finding.probability,
-            predicted=finding.predicted,
-            threshold=finding.threshold,
-            slice_threshold=finding.slice_threshold,
+        replace(
+            predicted_layer(prediction, target, candidates),
             label=float(case.labels[output]) if len(case.labels) else np.nan,
-            scores=finding.slice_scores,
-            weights=finding.slice_weights,
             slice_labels=None if case.slice_labels is None else case.slice_labels[:, output],
-            evidence=partial(prediction.maps, target),
-            attention=partial(attention_maps, prediction, target),
         )
-        for output in order[:_MOST_TARGETS]
-        for target, finding in [findings[output]]
+        for output, (target, candidates) in enumerate(found.items())
+    ]
+
+
+def _main_layers(
+    case: Case, prediction: Prediction, found: Mapping[str, Sequence[Candidate]]
+) -> list[Layer]:
+    """Wrong decisions come first, and a finding's class before the one that means no finding."""
+    pairs = zip(layers_of(case, prediction, found), _interest(case, prediction), strict=True)
+    ranked = sorted(pairs, key=lambda p: (p[1][0], bool(p[0].candidates), p[0].probability))[::-1]
+    return [
+        replace(
+            layer,
+            maps={**layer.maps, "attention": CellMap.of_attention(prediction, layer.target)},
+            weights=prediction.finding(layer.target).slice_weights,
+        )
+        for layer, _ in ranked[:_MOST_TARGETS]
     ]

@@ -1,25 +1,27 @@
 """These functions save each scan's maps on its own grid."""
 
 import re
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
-
-import numpy as np
 
 from ctmil.cohort import Case
 from ctmil.config.inputs import Reading
-from ctmil.config.settings import Preprocessing
 from ctmil.errors import InputError
+from ctmil.findings import CellMap, find_candidates, label_volume
 from ctmil.model import Prediction
-from ctmil.preprocessing.choice import choose_recipe
-from ctmil.preprocessing.crop import Floats
 from ctmil.preprocessing.prepare import Recipe
+from ctmil.report.viewer import shown_window
 from ctmil.runtime.files import fingerprint, staged
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import track
-from ctmil.scans import Scan, summarise
-from ctmil.scans.maps import write_dicom_map, write_nifti_map, write_png_overlays
+from ctmil.scans import Scan
+from ctmil.scans.maps import (
+    write_dicom_findings,
+    write_dicom_map,
+    write_nifti_map,
+    write_png_overlays,
+)
 from ctmil.workflows.extras import Extras
 
 _NAME_BYTES = 120
@@ -37,7 +39,8 @@ def write_maps(
     def write(case: Case) -> list[str]:
         try:
             scan = case.read(reading)
-            return _write_scan(folder, scan, predictions[case], shown_window(recipe, scan), extras)
+            window = shown_window(recipe, case.summary)
+            return _write_scan(folder, scan, predictions[case], window, extras)
         except InputError as error:
             return [str(error)]
 
@@ -45,30 +48,6 @@ def write_maps(
         return []
     written = track(prefetch(write, predictions, ahead=1), "Saving maps", len(predictions))
     return list(dict.fromkeys(f"No map: {reason}" for reasons in written for reason in reasons))
-
-
-def shown_window(recipe: Recipe, scan: Scan) -> tuple[float, float] | None:
-    """Returns the model's first window, or the usual one if it has none. 8-bit images need none."""
-    if not scan.hounsfield:
-        return None
-    windows = recipe.windows or choose_recipe(Preprocessing(), [summarise(scan)]).windows
-    return windows[0].for_scan(scan.header_window)
-
-
-def attention_maps(prediction: Prediction, target: str, slices: slice = slice(None)) -> Floats:
-    """Divides the raw weights by the largest in their bag, in the shape of `Scan.pixels`.
-
-    The bag is the slice where slices were labelled. Pooling over whole slices gives flat maps.
-    """
-    finding = prediction.finding(target)
-    shape = finding.heat.shape
-    if finding.weights.shape[1] == 1:
-        weights, bag = np.broadcast_to(finding.slice_weights[:, None, None], shape), None
-    else:
-        weights = finding.weights.reshape(shape)
-        bag = None if finding.slices_predicted is None else (1, 2)
-    largest = np.maximum(weights.max(axis=bag, keepdims=True), np.finfo(np.float32).tiny)
-    return prediction.transform.to_scan((weights / largest)[slices], prediction.grid)
 
 
 def file_name(name: str) -> str:
@@ -91,21 +70,28 @@ def _write_scan(
     window: tuple[float, float] | None,
     extras: Extras,
 ) -> list[str]:
-    kinds: dict[str, Callable[[Prediction, str, slice], Floats]] = {"evidence": Prediction.maps}
+    kinds = {"evidence": CellMap.of_evidence}
     if extras.attention:
-        kinds["raw-attention"] = attention_maps
+        kinds["raw-attention"] = CellMap.of_attention
     failures = []
-    for target in prediction.findings:
-        for kind, draw in kinds.items():
-            maps = partial(draw, prediction, target)
-            with staged(folder / file_name(scan.name) / file_name(target) / kind) as place:
-                if "png" in extras.maps:
-                    write_png_overlays(scan, maps, place, window=window, colours=extras.colours)
-                if "nifti" in extras.maps:
-                    write_nifti_map(scan, maps, place / "map.nii.gz")
-                if "dicom" in extras.maps:
-                    try:
-                        write_dicom_map(scan, maps, place, label=f"{kind}: {target}")
-                    except InputError as error:
-                        failures.append(str(error))
+    for target, (kind, map_of) in product(prediction.findings, kinds.items()):
+        cells = map_of(prediction, target)
+        with staged(folder / file_name(scan.name) / file_name(target) / kind) as place:
+            if "png" in extras.maps:
+                write_png_overlays(scan, cells.draw, place, window=window, colours=extras.colours)
+            if "nifti" in extras.maps:
+                write_nifti_map(scan, cells.draw, place / "map.nii.gz")
+            if "dicom" in extras.maps:
+                try:
+                    write_dicom_map(scan, cells.draw, place, label=f"{kind}: {target}")
+                    if kind == "evidence":
+                        _write_findings(scan, cells, place, target)
+                except InputError as error:
+                    failures.append(str(error))
     return failures
+
+
+def _write_findings(scan: Scan, evidence: CellMap, folder: Path, target: str) -> None:
+    found = enumerate(find_candidates(evidence), 1)
+    names = [f"{number}: score {one.score:.2f}, {target}" for number, one in found]
+    write_dicom_findings(scan, label_volume(evidence), names, folder, label=target)

@@ -14,7 +14,9 @@ from ctmil.workflows.extras import Extras
 from ctmil.workflows.ingest.evaluation import EvaluationSpec
 from ctmil.workflows.ingest.survey import remarks
 from ctmil.workflows.publishing.against import Paired, compare_with
+from ctmil.workflows.publishing.archive import save_for_view
 from ctmil.workflows.publishing.development import write_development
+from ctmil.workflows.publishing.findings import find_all, finding_table
 from ctmil.workflows.publishing.gallery import gather_cases
 from ctmil.workflows.publishing.maps import write_maps
 from ctmil.workflows.publishing.results import Results, Scored, tabulate
@@ -39,8 +41,14 @@ def publish(
     if spec and results.figures:
         figures = _with_contrasts(folder, results.figures, scored, against)
         results = _audited(results, figures, scored, list(predictions), spec)
+    lesions = spec.lesions if spec else Outlines()
+    found = find_all(predictions, scored.model)
+    findings, froc = finding_table(found, lesions)
+    results = replace(results, figures=results.figures and replace(results.figures, froc=froc))
+    write_csv(folder / "findings.csv", findings)
     # The figures are saved first, so that nothing that follows can cost them.
     results.write()
+    save_for_view(folder, scored, found, spec, results.warnings, extras.colours)
     unwritten = write_maps(folder / "maps", predictions, recipe, reading, extras)
     if report and predictions:
         # Charts and statistics take a second to import, which a plain `predict` need not pay.
@@ -48,7 +56,6 @@ def publish(
         from ctmil.report.manuscript import Manuscript
         from ctmil.report.page import Page, write_page
 
-        lesions = spec.lesions if spec else Outlines()
         methods = external_methods(scored.model, recipe, results.figures, scored.methods_note)
         if scored.training and results.figures:
             methods = training_methods(scored.model, scored.settings, results.figures)
@@ -76,7 +83,7 @@ def publish(
             methods=str(methods),
             manuscript=manuscript,
             against=against.table,
-            cases=gather_cases(predictions, recipe, reading, lesions, results.warnings),
+            cases=gather_cases(predictions, found, recipe, reading, lesions, results.warnings),
             colours=extras.colours,
         )
         write_page(folder, page)

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ctmil.cohort import Case, Cohort
+from ctmil.cohort.corrections import corrections_caution
 from ctmil.config.settings import Settings
 from ctmil.evaluation import Estimate
 from ctmil.evaluation.intervals import Floats
@@ -173,7 +174,11 @@ def tabulate(folder: Path, scored: Scored) -> Results:
         exclusions=list(cohort.exclusions),
         remarks=remarks(cohort),
         warnings=warnings,
-        cautions=[*scored.cautions, *filter(None, [cohort.patient_caveat])],
+        cautions=[
+            *scored.cautions,
+            *filter(None, [cohort.patient_caveat]),
+            *corrections_caution(cohort.corrections),
+        ],
         threshold_rule=scored.model.threshold,
         operating={
             output: operating_points(

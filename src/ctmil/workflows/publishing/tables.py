@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ctmil.cohort import Case
+from ctmil.cohort.formulas import FORMULA
 from ctmil.model import Prediction
 from ctmil.runtime.files import write_text
 
@@ -111,5 +112,5 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     }
     table = table.astype(whole)
     for name in table.select_dtypes(exclude="number"):
-        table[name] = table[name].replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
+        table[name] = table[name].replace(FORMULA, r"'\1", regex=True)
     write_text(path, table.to_csv(index=False, lineterminator="\n"))

@@ -1,0 +1,55 @@
+"""The tables that a run wrote are read back."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ctmil.cohort.formulas import unescaped
+from ctmil.scans.limits import refusing
+
+_TEXT = ("scan", "patient", "target", "warning", "sop_instance_uid")
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    with refusing(path, "it is damaged"):
+        text = dict.fromkeys(_TEXT, object)
+        table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""])
+    for name in table.columns.intersection(["scan", "patient", "target"]):
+        spellings = {cell: unescaped(cell) for cell in table[name].dropna().unique()}
+        table[name] = table[name].map(spellings)
+    return table
+
+
+class SliceTable:
+    """It reads `slices.csv` when it is first needed, since that can have millions of rows."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "slices.csv"
+
+    def rows(self, scan: str) -> list[pd.DataFrame]:
+        """Returns the scan's rows for each output."""
+        rows = self._table.iloc[self._places.get(scan, [])]
+        return [own for _, own in rows.groupby("target", sort=False)]
+
+    def labels(self, scan: str, outputs: int) -> NDArray[np.float32]:
+        """Returns [slice, output], in which an unknown label is NaN."""
+        labels = self._table["label"].to_numpy()[self._places[scan]]
+        return np.asarray(labels.reshape(outputs, -1).T, np.float32)
+
+    def cells(self, scan: str) -> list[str]:
+        """Names each slice for a table: by its UID if it has its own, and otherwise by number."""
+        rows = self._table.iloc[self._places[scan]].drop_duplicates("slice")
+        uids = rows.get("sop_instance_uid")
+        telling = uids is not None and uids.notna().all() and uids.is_unique
+        return [str(cell) for cell in (uids if telling else rows["slice"])]
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        return read_results(self._path)
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        return dict(self._table.groupby("scan", sort=False).indices)
