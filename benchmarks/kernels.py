@@ -15,7 +15,6 @@ from functools import partial
 from unittest.mock import patch
 
 import torch
-from torch import nn
 from torch.nn import functional
 
 from benchmarks.common import head_slices
@@ -29,7 +28,7 @@ from ctmil.runtime.device import Runtime
 from ctmil.runtime.memory import keep_freed_memory
 
 Step = Callable[[], object]
-ROUNDS = 9
+ROUNDS = 15
 
 
 def parts(preset: str):
@@ -62,15 +61,21 @@ def head(preset: str, slices: int) -> Step:
 def pretraining() -> Step:
     settings, built, runtime = parts("patch-mil")
     objective = PCRLObjective(pcrl.PCRL(built.requires_grad_()), settings.pretraining, runtime)
-    return partial(objective.differentiate, torch.rand(64, 1, 32, 32))
+    return partial(
+        objective.differentiate, torch.rand(settings.pretraining.batch_patches, 1, 32, 32)
+    )
 
 
 def every_patch(patches):
     return patches, torch.arange(len(patches))
 
 
-def upsample_then_convolve(maps, weight, side):
-    return cpu_kernels.convolve(functional.interpolate(maps, side), weight)
+def plain_decoder(self, pyramid):
+    *skips, maps = pyramid
+    for block in self.blocks:
+        maps = functional.interpolate(maps, skips[-1].shape[-1] if skips else self.side)
+        maps = block(torch.cat([maps, skips.pop()], dim=1) if skips else maps)
+    return self.head(maps).float()
 
 
 def stock_local_maximum(images, reach):
@@ -90,16 +95,8 @@ def fused_attention(self, askers, sources, head_width):
 
 KERNELS = {
     "batch-norm fusion": (
-        partial(encoding, "hlfsrnn", 4),
+        partial(encoding, "hlfsrnn", 8),
         patch.object(encoder, "fuse_batch_norm", lambda *_: None),
-    ),
-    "max-pooling": (
-        partial(encoding, "quick", 8),
-        patch.object(cpu_kernels.MaxPool, "forward", nn.MaxPool2d.forward),
-    ),
-    "max-pooling of patches": (
-        partial(encoding, "patch-mil", 2),
-        patch.object(cpu_kernels.MaxPool, "forward", nn.MaxPool2d.forward),
     ),
     "tiny convolutions": (
         partial(encoding, "patch-mil", 2),
@@ -122,9 +119,9 @@ KERNELS = {
         partial(head, "hlfsrnn", 16),
         patch.object(hilo._Branch, "forward", fused_attention),
     ),
-    "upsampling in the decoder": (
+    "mixing after projection": (
         pretraining,
-        patch.object(pcrl, "_enlarge", upsample_then_convolve),
+        patch.multiple(pcrl.Decoder, project=lambda _, maps: maps, forward_projected=plain_decoder),
     ),
 }
 

@@ -1,35 +1,10 @@
-"""These layers reach the stock numbers more cheaply on a CPU. See `benchmarks/kernels.py`."""
+"""This convolution reaches the stock numbers more cheaply on a CPU, where maps are tiny."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 _TINY_SIDE = 4
-
-
-class MaxPool(nn.MaxPool2d):
-    """The stock kernel always records where each maximum was, which only a gradient needs."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        if maps.requires_grad or not maps.is_cpu or torch.compiler.is_exporting():
-            return super().forward(maps)  # type: ignore[no-any-return]
-        side, stride, padding = self.kernel_size, self.stride, self.padding
-        assert isinstance(side, int) and isinstance(stride, int) and isinstance(padding, int)
-        for axis in (2, 3):
-            maps = _running_maximum(maps.movedim(axis, 0), side, stride, padding).movedim(0, axis)
-        return maps
-
-
-def _running_maximum(values: Tensor, side: int, stride: int, padding: int) -> Tensor:
-    """Pools along the first axis, with a window of 2 and no padding, or of 3 and padding."""
-    count = (len(values) + 2 * padding - side) // stride + 1
-    even, odd = values[::stride][:count], values[1::stride][:count]
-    if len(odd) < count:
-        odd = torch.cat([odd, even[-1:]])
-    result = torch.maximum(even, odd)
-    if padding:
-        result[1:].clamp_(min=odd[:-1])
-    return result
 
 
 class Convolution(nn.Conv2d):
@@ -58,16 +33,13 @@ def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def use_cpu_kernels(network: nn.Module) -> None:
-    """Replaces the stock layers inside a network by these. The parameters stay the same objects."""
+    """Replaces the stock 3×3 convolutions inside a network. The parameters stay the same."""
     for name, module in list(network.named_modules(remove_duplicate=False)):
         if replacement := _faster(module):
             network.set_submodule(name, replacement.train(module.training))
 
 
 def _faster(module: nn.Module) -> nn.Module | None:
-    if type(module) is nn.MaxPool2d and not module.ceil_mode:
-        shape = (module.kernel_size, module.stride, module.padding, module.dilation)
-        return MaxPool(*shape) if shape in ((2, 2, 0, 1), (3, 2, 1, 1)) else None
     if type(module) is not nn.Conv2d or (module.groups, module.padding_mode) != (1, "zeros"):
         return None
     layout = (module.kernel_size, module.stride, module.padding, module.dilation)

@@ -14,7 +14,6 @@ from ctmil.networks.encoder import Encoder
 from ctmil.training.parallel import SharedBatchNorm
 
 PROJECTION_WIDTH = 128
-_DOUBLED_TAPS = ((0, 0, 1), (0, 1, 1), (1, 1, 0), (1, 0, 0))
 
 
 @dataclass(frozen=True)
@@ -169,13 +168,4 @@ def _layer(inputs: int, outputs: int) -> list[nn.Module]:
 
 def _enlarge(maps: Tensor, weight: Tensor, side: int) -> Tensor:
     """Upsamples to `side` by the nearest neighbour, and applies a 3×3 convolution."""
-    if side != 2 * maps.shape[-1]:
-        return functional.conv2d(functional.interpolate(maps, side), weight, padding=1)
-    # Doubling repeats each pixel, so the taps that meet the same one are added first: 4/9 the work.
-    single = maps.shape[-1] == 1
-    sums = weight.new_tensor(_DOUBLED_TAPS[1:3] if single else _DOUBLED_TAPS)
-    taps = torch.kron(sums, sums) @ weight.permute(2, 3, 1, 0).flatten(2).flatten(0, 1)
-    taps = taps.view(len(sums), len(sums), weight.shape[1], -1).permute(2, 0, 1, 3).contiguous()
-    if single:
-        return (maps.flatten(1) @ taps.flatten(1)).view(len(maps), 2, 2, -1).permute(0, 3, 1, 2)
-    return functional.conv_transpose2d(maps, taps.permute(0, 3, 1, 2), stride=2, padding=1)
+    return convolve(functional.interpolate(maps, side), weight)
