@@ -162,15 +162,13 @@ def test_identical_patches_are_encoded_once_with_the_same_result_and_gradient(na
     assert_near(next(encoder.parameters()).grad, next(plain.parameters()).grad)
 
 
-@pytest.mark.parametrize("side", [1, 2, 7, 8])
-def test_cpu_kernels_equal_the_stock_layers(side):
-    layers = [nn.MaxPool2d(3, 2, 1), nn.Conv2d(4, 5, 3, 1, 1), nn.MaxPool2d(min(side, 2))]
-    maps = torch.randn(2, 4, side, side + (side > 1))
-    for layer in layers:
-        expected = layer(maps)
-        use_cpu_kernels(network := nn.Sequential(layer))
-        assert (network[0] is layer) == (layer.kernel_size == 1)
-        torch.testing.assert_close(network(maps), expected)
+@pytest.mark.parametrize("side", [1, 2, 8])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_cpu_kernels_replace_only_the_layers_that_they_equal(side, stride):
+    layer, maps = nn.Conv2d(4, 5, 3, stride, 1), torch.randn(2, 4, side, side)
+    use_cpu_kernels(network := nn.Sequential(layer))
+    assert (network[0] is layer) == (stride == 2)
+    torch.testing.assert_close(network(maps), layer(maps))
 
 
 @pytest.mark.parametrize(("name", "offset"), [("resnet18", 0), ("vgg11", 16)])
@@ -181,7 +179,7 @@ def test_cells_are_placed_where_they_look(name, offset):
 
 def test_missing_weights_are_never_a_random_start(tmp_path, monkeypatch):
     def offline(*_, **__):
-        raise ConnectionError("offline")
+        raise ImportError("a SOCKS proxy needs another package")
 
     with pytest.raises(InputError, match="cannot be built"):
         loaded(timm.create_model("resnet18"), "resnet34", tmp_path)
@@ -190,6 +188,20 @@ def test_missing_weights_are_never_a_random_start(tmp_path, monkeypatch):
         loaded(other_names, "resnet18", tmp_path)
     with pytest.raises(InputError, match="resnet18"):
         Encoder(Trunk(name="resnet-18"))
+    monkeypatch.setattr("ctmil.networks.trunks.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", offline)
     with pytest.raises(InputError, match=r"trunk\.weights=FILE"):
         Encoder(Trunk(name="resnet18"))
+
+
+def test_cached_weights_need_no_network(tmp_path, monkeypatch):
+    stock, folder = timm.create_model("resnet18"), tmp_path / "models--timm--resnet18.a1_in1k"
+    for part in ("refs", "snapshots/abc"):
+        (folder / part).mkdir(parents=True)
+    (folder / "refs" / "main").write_text("abc")
+    save_file(stock.state_dict(), folder / "snapshots" / "abc" / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("used the network"))
+    images = noise(1)
+    actual = Encoder(Trunk(name="resnet18.a1_in1k"), 1, 64)(images).permute(0, 3, 1, 2)
+    assert_near(actual, stock.eval().forward_features(as_rgb(images)))

@@ -1,6 +1,5 @@
-"""Image networks by name. Each takes three channels and returns its stages, finest first."""
+"""Trunks are built by name. Each takes three channels and returns its stages, finest first."""
 
-import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,7 +9,7 @@ from typing import Any
 
 import timm
 import torchvision
-from safetensors import SafetensorError
+from huggingface_hub import try_to_load_from_cache
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import load_state_dict
 from torch import Tensor, nn
@@ -28,7 +27,7 @@ _TORCHVISION_STAGES = {
 class Built:
     network: nn.Module
     stride: float
-    """Of the last stage, in pixels."""
+    """It is that of the last stage, in pixels."""
     grey_mean: float = mean(IMAGENET_DEFAULT_MEAN)
     grey_deviation: float = mean(IMAGENET_DEFAULT_STD)
 
@@ -60,7 +59,10 @@ def build_trunk(name: str, weights: str, side: int) -> Built:
         if name in _TORCHVISION_STAGES:
             return _from_torchvision(name, weights)
         return _from_timm(name, weights, side)
-    except (OSError, RuntimeError, EOFError, pickle.PickleError, SafetensorError) as error:
+    except MemoryError:
+        raise
+    # Each kind of proxy and of damaged file fails with an error of another library.
+    except Exception as error:
         cause = str(error).partition("\n")[0][:200]
         if weights == "pretrained":
             raise InputError(
@@ -71,7 +73,7 @@ def build_trunk(name: str, weights: str, side: int) -> Built:
 
 
 def _lenet(side: int) -> Stages:
-    """As in Ilse et al. (2018). There are no pretrained weights for it."""
+    """It is the LeNet of Ilse et al. (2018). There are no pretrained weights for it."""
     if side > 128:
         raise InputError("LeNet is for patches. Use --preset patch-mil, or set trunk.patch_size.")
     inner_side = ((side - 4) // 2 - 4) // 2
@@ -108,10 +110,15 @@ def _from_timm(name: str, weights: str, side: int) -> Built:
     config = timm.get_pretrained_cfg(name, allow_unregistered=True)
     sized: dict[str, Any] = {"img_size": side} if config and config.fixed_input_size else {}
     local = weights not in ("pretrained", "random")
+    file = weights if local else None
+    if weights == "pretrained" and config and config.hf_hub_id and not config.hf_hub_filename:
+        # Left to itself, timm asks the hub every time whether the cached file is still the newest.
+        cached = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+        file = cached if isinstance(cached, str) else None
     network: Any = timm.create_model(
         name,
         pretrained=weights != "random",
-        pretrained_cfg_overlay={"file": weights, "custom_load": False} if local else None,
+        pretrained_cfg_overlay={"file": file, "custom_load": False} if file else None,
         features_only=True,
         **sized,
     )

@@ -1,6 +1,7 @@
 """The runtime says where networks run, and in what precision."""
 
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import torch
 
 from ctmil.config.settings import Hardware
 from ctmil.errors import InputError
+from ctmil.runtime.progress import say
 from ctmil.runtime.ranks import ranks
 
 # A CPU is fastest while a chunk's activations fit its cache; a GPU needs far more to be busy.
@@ -29,12 +31,12 @@ class Runtime:
     def choose(cls, hardware: Hardware) -> Self:
         # Ranks cannot exchange the tensors of an Apple GPU.
         mps = torch.mps.is_available() and ranks().count == 1
-        present = {"cuda": torch.cuda.is_available(), "mps": mps, "cpu": True}
         kind: str = hardware.device
+        present = {"cuda": kind in ("auto", "cuda") and _cuda_works(), "mps": mps, "cpu": True}
         if kind == "auto":
             kind = next(name for name, found in present.items() if found)
         elif not present[kind]:
-            raise InputError(f"There is no {kind} device here. Use --set hardware.device=auto.")
+            raise InputError(f"No {kind} device can be used here. Use --set hardware.device=auto.")
         if kind == "cuda" and ranks().count > 1:
             _take_own_gpu()
         half = hardware.precision == "bfloat16" or (
@@ -56,6 +58,30 @@ class Runtime:
 
     def __str__(self) -> str:
         return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def _cuda_works() -> bool:
+    """If an NVIDIA GPU is present but of no use to this torch, it says why and how to mend that."""
+    if torch.cuda.is_available():
+        index = int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count()
+        try:
+            torch.ones(1, device=f"cuda:{index}").add_(1).item()
+        except RuntimeError as error:
+            if "no kernel image" not in str(error):
+                raise
+            cause = f"it was not built for a {torch.cuda.get_device_name(index)}"
+        else:
+            return True
+    elif shutil.which("nvidia-smi") and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        cause = f"it found no working GPU with a driver for CUDA {torch.version.cuda}"
+        cause = cause if torch.version.cuda else "it was built without CUDA"
+    else:
+        return False
+    say(
+        f"PyTorch cannot use an NVIDIA GPU here, because {cause}. To use one, install the build of "
+        "torch that suits the GPU and its driver: see pytorch.org/get-started."
+    )
+    return False
 
 
 def _take_own_gpu() -> None:
