@@ -8,6 +8,7 @@ from ctmil.errors import InputError
 if TYPE_CHECKING:
     from ctmil.model import Model, Prediction, load
     from ctmil.scans import Scan, read_scan
+    from ctmil.workflows.adapt import adapt
     from ctmil.workflows.cache import cache
     from ctmil.workflows.check import check
     from ctmil.workflows.compare import compare
@@ -25,6 +26,7 @@ __all__ = [
     "Model",
     "Prediction",
     "Scan",
+    "adapt",
     "cache",
     "check",
     "compare",

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import ctmil
-from ctmil.workflows import demo
+from ctmil.workflows import adapt, demo
 from tests.tiny import TINY, write_squares, write_table
 from tests.workflows.surviving import checkpoint_every_step, shorten_pretraining, watching_steps
 
@@ -30,17 +30,17 @@ TRAININGS = {
 }
 
 
-def write_cohort(root):
+def write_cohort(root, seed=0):
     """It has three classes with slice labels for some scans, and a second target with blanks."""
     kinds, rows = [0, 1, 2] * 6, []
-    for number, name in enumerate(write_squares(root / "scans", kinds, slices=3)):
+    for number, name in enumerate(write_squares(root / "scans", kinds, slices=3, seed=seed)):
         kind = ["normal", "bright", "dark"][kinds[number]]
         rows.append((name, None, kind, None if number == 17 else int(kind != "normal")))
         rows += [
             (name, str(n), kind if n == 1 else "normal", None) for n in range(3) if number < 12
         ]
     columns = zip(("scan", "slice", "kind", "ill"), zip(*rows, strict=True), strict=True)
-    write_table(root / "labels.csv", **dict(columns))
+    return root / "scans", write_table(root / "labels.csv", **dict(columns))
 
 
 def call(command, root, name, **options):
@@ -100,6 +100,9 @@ JOBS = {name: partial(train, name) for name in TRAININGS} | {
         root / "auto", root / "scans" / "001", out=root / "predicted", maps="png", report=True
     ),
     "evaluate": lambda root: call(partial(ctmil.evaluate, root / "quick"), root, "evaluated"),
+    "adapt": lambda root: ctmil.adapt(
+        root / "auto", *write_cohort(root / "local", seed=1), out=root / "adapted"
+    ),
     "compare": lambda root: call(
         ctmil.compare, root, "compared", sweep="network.pooling=mean,max", seeds=1, set=BRIEF
     ),
@@ -117,6 +120,7 @@ def main(root, names):
     patch, outcomes = pytest.MonkeyPatch(), {}
     shorten_pretraining(patch)
     patch.setattr(demo, "_SCANS", 12)
+    patch.setattr(adapt, "_STEPS", 1)
     write_cohort(root)
     for name in names or JOBS:
         pretend.counts.clear()

@@ -131,6 +131,22 @@ _command(
     option("no_browser", bool, "Only print the link.", False),
 )
 _command(
+    "adapt",
+    "Fit a model to another hospital, from 20 or more labelled scans.",
+    RUN,
+    SCANS,
+    LABELS,
+    OUT,
+    option("calibration_only", bool, "Leave the networks alone, which is far quicker.", False),
+    *given.LABEL_OPTIONS,
+    given.TABLE,
+    given.FOLD_COLUMN,
+    given.SEED,
+    given.THRESHOLD,
+    given.WITHIN,
+    *(one for one in given.REPORT_OPTIONS if one.name != "covariate"),
+)
+_command(
     "pretrain",
     "Pre-train an encoder on unlabelled scans with PCRL.",
     SCANS,

@@ -39,7 +39,10 @@ def read_model(
     folder = run if (run / _JSON).is_file() else run / "model"
     config, saved_format = _read_config(folder / _JSON, run)
     members = _blank_members(run, config, own)
-    bundle, weights = _bundle(config, members), _read_weights(folder, config, saved_format)
+    bundle, (weights, checksum) = (
+        _bundle(config, members),
+        _read_weights(folder, config, saved_format),
+    )
     try:
         bundle.load_state_dict(weights)
     except RuntimeError as error:
@@ -51,7 +54,7 @@ def read_model(
     if saved and not math.dist(found, saved) <= 1e-3 * math.hypot(*saved):
         raise _other_module(run, config, "with the saved weights it gives other features")
     bundle.requires_grad_(False).to(device)
-    return config, members
+    return config.model_copy(update={"weights_checksum": checksum}), members
 
 
 def _read_config(path: Path, run: Path) -> tuple[ModelConfig, int]:
@@ -77,16 +80,18 @@ def _read_config(path: Path, run: Path) -> tuple[ModelConfig, int]:
     return config, saved_format
 
 
-def _read_weights(folder: Path, config: ModelConfig, saved_format: int) -> dict[str, Tensor]:
+def _read_weights(
+    folder: Path, config: ModelConfig, saved_format: int
+) -> tuple[dict[str, Tensor], str]:
     try:
         saved = read_tensors(folder / _WEIGHTS)
     except DamagedFileError as error:
         raise _other_weights(folder, str(error)[:200]) from None
     if saved_format < FORMAT:
-        return migrate_weights(saved.tensors, saved_format, config.method)
+        return migrate_weights(saved.tensors, saved_format, config.method), saved.checksum
     if saved.checksum != config.weights_checksum:
         raise _other_weights(folder, f"they are from another run than {_JSON}")
-    return saved.tensors
+    return saved.tensors, saved.checksum
 
 
 def _blank_members(run: Path, config: ModelConfig, own: nn.Module | None) -> list[list[Member]]:

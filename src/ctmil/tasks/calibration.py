@@ -56,11 +56,21 @@ class Calibration(Section):
             ),
         )
 
+    def then(self, second: "Calibration") -> "Calibration":
+        """Returns the calibration that applies `second` to this one's log odds."""
+        slopes = np.multiply(self.slopes, second.slopes)
+        intercepts = np.multiply(self.intercepts, second.slopes) + second.intercepts
+        changes = {"slopes": tuple(slopes.tolist()), "intercepts": tuple(intercepts.tolist())}
+        return self.model_copy(update=changes | {"thresholds": second.thresholds})
+
+    def log_odds(self, logits: Tensor) -> Tensor:
+        return logits * logits.new_tensor(self.slopes) + logits.new_tensor(self.intercepts)
+
     def probabilities(self, logits: Tensor) -> Tensor:
         """The last axis of `logits` is the output."""
         # Confident scans would tie in float32, but that is all that many ONNX runtimes have.
         logits = logits.to(torch.float32 if torch.compiler.is_exporting() else torch.float64)
-        scaled = logits * logits.new_tensor(self.slopes) + logits.new_tensor(self.intercepts)
+        scaled = self.log_odds(logits)
         columns = list(scaled.sigmoid().unbind(-1))
         for start, stop in self.exclusive:
             columns[start:stop] = scaled[..., start:stop].softmax(dim=-1).unbind(-1)

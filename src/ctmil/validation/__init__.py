@@ -2,7 +2,7 @@
 
 from ctmil.validation.cross_validation import CrossValidated, cross_validate
 from ctmil.validation.experiment import Experiment
-from ctmil.validation.splits import Fold, locked_test_fold, make_folds
+from ctmil.validation.splits import Fold, locked_test_fold, make_fold, make_folds
 
 __all__ = [
     "CrossValidated",
@@ -10,5 +10,6 @@ __all__ = [
     "Fold",
     "cross_validate",
     "locked_test_fold",
+    "make_fold",
     "make_folds",
 ]

@@ -51,7 +51,7 @@ class MemberJob:
         return saved
 
     def restore(self, saved: Saved) -> Fitted:
-        member, _ = self._new_member()
+        member, _ = self.new_member()
         member.network.requires_grad_(False).load_state_dict(unnest(saved.tensors, "network"))
         if self.source.trains_encoder:
             member.encoder.load_state_dict(unnest(saved.tensors, "encoder"))
@@ -61,13 +61,13 @@ class MemberJob:
         return Fitted(member, dict(zip(cases, validation, strict=True)), **saved.details)
 
     def _fit(self, checkpoint_path: Path, advance: Advance) -> Saved:
-        (member, rng), source, split = self._new_member(), self.source, self.split
+        (member, rng), source, split = self.new_member(), self.source, self.split
         settings, group = self.experiment.settings.training, source.executor.group
         trainer = Trainer(
             settings, self.fold.epochs, split.seed_keys, rng, checkpoint_path, advance, group
         )
         data = TrainingData(split.training, split.validation, source)
-        self.experiment.method.fit(member, data, trainer)
+        self.train(member, data, trainer)
 
         def validate(case: Case) -> Logits:
             (output,) = score_members([member], source.load(case), source.store.runtime)
@@ -86,7 +86,10 @@ class MemberJob:
         details = {"history": trainer.history, "seconds": trainer.seconds}
         return Saved(on_cpu(nest(learned)), details)
 
-    def _new_member(self) -> tuple[Member, np.random.Generator]:
+    def train(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
+        self.experiment.method.fit(member, data, trainer)
+
+    def new_member(self) -> tuple[Member, np.random.Generator]:
         config, encoder = self.experiment.config, self.source.member_encoder()
         with seeded(*self.split.seed_keys) as rng:
             network = self.experiment.method.build(encoder, len(config.outputs))

@@ -22,7 +22,7 @@ _LEAST_PER_CLASS = 2
 class Split:
     """One member divides its fold's training patients like this."""
 
-    seed_keys: tuple[int, int, int]
+    seed_keys: tuple[int, ...]
     training: list[Case]
     validation: list[Case]
 
@@ -46,23 +46,25 @@ def locked_test_fold(cohort: Cohort) -> str | None:
 
 def make_folds(cohort: Cohort, settings: Settings) -> list[Fold]:
     """Returns the folds that are to be scored."""
-    folds = []
-    for number in _scored(cohort, settings.validation.test_fold or locked_test_fold(cohort)):
-        training = _subsample([case for case in cohort.cases if case.fold != number], settings)
-        labelled = np.zeros(len(cohort.outputs), bool)
-        for case in training:
-            if case.slice_labels is not None:
-                labelled |= ~np.isnan(case.slice_labels).all(axis=0)
-        fold = Fold(
-            number,
-            held_out=[case for case in cohort.cases if case.fold == number],
-            training=training,
-            splits=_inner_splits(training, settings, list(cohort.fold_names).index(number)),
-            slice_labelled=tuple(labelled.tolist()),
-            epochs=settings.training.epochs or _usual_epochs(training, settings),
-        )
-        folds.append(fold)
-    return folds
+    numbers = _scored(cohort, settings.validation.test_fold or locked_test_fold(cohort))
+    return [make_fold(cohort, settings, number) for number in numbers]
+
+
+def make_fold(cohort: Cohort, settings: Settings, number: int) -> Fold:
+    """A `number` that is no fold of the cohort holds out nobody."""
+    training = _subsample([case for case in cohort.cases if case.fold != number], settings)
+    labelled = np.zeros(len(cohort.outputs), bool)
+    for case in training:
+        if case.slice_labels is not None:
+            labelled |= ~np.isnan(case.slice_labels).all(axis=0)
+    return Fold(
+        number,
+        held_out=[case for case in cohort.cases if case.fold == number],
+        training=training,
+        splits=_inner_splits(training, settings, [*cohort.fold_names, number].index(number)),
+        slice_labelled=tuple(labelled.tolist()),
+        epochs=settings.training.epochs or _usual_epochs(training, settings),
+    )
 
 
 def _scored(cohort: Cohort, test_fold: str | None) -> list[int]:
