@@ -40,7 +40,7 @@ def natural_order(name: str) -> tuple[str, str]:
 
 def markdown_text(text: str) -> str:
     """Escapes what Markdown would take for markup, and joins the lines."""
-    return re.sub(r"([\\|<>*`\[\]&])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\|<>*`\[\]&])", r"\\\1", re.sub(r"[ \t\r\n]+", " ", text).strip(" "))
 
 
 def markdown_table(rows: Iterable[Iterable[str]]) -> str:

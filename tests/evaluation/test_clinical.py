@@ -67,6 +67,8 @@ def test_spellings_of_one_category_are_one():
         ("site", ["1", "2", "1", "2"], Category),
         ("stage", ["1", "2", "3a", "3b"] * 2, Category),
         ("age", [*map(str, range(20)), ">89"], "but '>89' for scan '20'"),
+        ("count", ["987", "1,234", "640"], "in the thousands"),
+        ("ratio", ["2", "1,234", "0,640"], Measurement),
         ("fracture", ["1", "", "1"], "one value"),
         ("name", list("abcdef"), "too many"),
     ],

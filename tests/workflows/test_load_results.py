@@ -22,7 +22,7 @@ def test_a_prediction_of_release_0_2_1_opens(tmp_path):
 
 def test_names_that_were_guarded_for_spreadsheets_and_failures_come_back(tmp_path):
     row = {"scan": "=1+1", "patient": "-7", "target": "y", "error": "cut short"}
-    scans = pd.DataFrame([row]).assign(label=None, probability=None, predicted=None)
+    scans = pd.DataFrame([row, row]).assign(label=None, probability=None, predicted=None)
     write_csv(tmp_path / "scans.csv", scans)
     (tmp_path / "slices.csv").write_text(SLICES)
     results = ctmil.load_results(tmp_path)

@@ -112,6 +112,7 @@ def test_a_saved_copy_of_the_model_predicts_with_a_table(data, run, tmp_path):
     risks = ctmil.predict(model, twins, out=tmp_path / "a", table=table).scans.set_index("scan")
     old, young, blank = risks.loc[[*twins], "combined_probability"]
     assert old > young and 0 < blank < 1 and risks["probability"].nunique() == 1
+    assert risks["warning"].str.contains("no covariate is known").to_dict()["blank"]
     assert "combined_probability" not in ctmil.predict(model, twins, out=tmp_path / "b").scans
     for bad, message in [
         (table.drop(columns="sex"), "needs a column 'Sex'"),
@@ -154,7 +155,7 @@ def test_table_1_the_methods_and_the_card_say_what_was_done(data, run):
     table, ages = cells(page, 1), clinic["Age (years)"][BLEED == 1]
     assert table["Characteristic"] == ["All", "Negative", "Positive"]
     assert table["Patients, n"] == ["48", "16", "32"]
-    assert table["Mean ± SD"][2] == f"{ages.mean():.3g} ± {ages.std():.3g}"
+    assert table["Mean ± SD"][2] == f"{ages.mean():.1f} ± {ages.std():.1f}"
     assert table["≥50"][2] == f"{(ages >= 50).sum()} ({(ages >= 50).sum() / 32:.0%})"
     assert table["Male"][0].startswith(f"{(clinic['Sex'] == 'Male').sum()} (")
     assert list(run.figures.subgroups["bleed"]["Age (years)"]) == ["<50", "≥50", "(blank)"]

@@ -47,6 +47,7 @@ def test_the_page_leads_to_all_that_it_promises(folder):
     assert (locked.figures.scans, locked.figures.development.scans) == (24, 24)
     assert ctmil.load_results(folder / "predictions").scans["combined_probability"].count() == 48
     assert "18 to &lt;65" in (folder / "run" / "manuscript.html").read_text()
+    assert ">positive<" in (folder / "run" / "figures" / "confusion-scan-1.svg").read_text()
     for path in ("curve/learning-curve.svg", "run/figures/flow.svg", "run/model/README.md"):
         assert (folder / path).stat().st_size
 

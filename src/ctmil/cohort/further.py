@@ -126,7 +126,7 @@ def join(
     patients = patients or linked_patients(tables, sources)
     cells: dict[str, dict[str, str]] = {source.name: {} for source in sources}
     spellings: dict[str, str] = {}
-    remarks = []
+    remarks: list[str] = []
     for one in tables:
         rows, text = one.rows_for(sources, patients), one.text
         for name in one.columns:

@@ -115,15 +115,14 @@ def read_labels(
         text = rsna.widen(text)
 
     tables = [read_further(one, table, wanted) for one in further]
+    unused: list[str] = []
+    if targets is None and table.fold_column is None:
+        fold, unused = _unasked_folds(text, tables, wanted)
+        table = table.model_copy(update={"fold_column": fold})
     borrowed = _borrow(text, table, tables, wanted)
     roles = _find_roles(text := borrowed.text, table, wanted)
     text, notes = _without_totals(text, roles)
-    notes += [*text.notes, *_about_patients(text, roles, table)]
-    notes += [
-        f"{one.text.path}: its column {name!r} is not used. For those folds, pass --fold-column."
-        for one in tables
-        if targets is None and roles.fold is None and (name := one.text.find(*_FOLD))
-    ]
+    notes += [*text.notes, *unused, *_about_patients(text, roles, table)]
     free = [name for name in text.cells if name not in astuple(roles)]
     if targets is not None:
         names = columns_for(targets, text, table)
@@ -168,6 +167,20 @@ def read_labels(
     )
 
 
+def _unasked_folds(
+    text: TextTable, tables: Sequence[Further], labels: Sequence[str]
+) -> tuple[str | None, list[str]]:
+    """Returns the first table's folds or else any table's test set, and remarks on the others."""
+    further, taken = [one.text for one in tables], list(map(column_key, labels))
+    usable = [(text, text.find(*_FOLD)), *((t, headings.split_column(t)) for t in [text, *further])]
+    chosen = next((name for _, name in usable if name and column_key(name) not in taken), None)
+    return chosen, [
+        f"{one.path}: column {name!r} does not give the folds. To use it, pass --fold-column."
+        for one, name in [*usable, *((one, one.find(*_FOLD)) for one in further)]
+        if name and name != chosen and column_key(name) not in taken
+    ]
+
+
 def _borrow(
     text: TextTable, table: Table, tables: Sequence[Further], labels: Sequence[str]
 ) -> Borrowed:
@@ -188,10 +201,7 @@ def _borrow(
         if column_key(name) not in map(column_key, every):
             raise InputError(f"--label: no table has a column {name!r}. {nearest(name, every)}")
     renamed = [entry.partition("=")[0] for entry in table.rename]
-    folds = [table.fold_column]
-    if roles.fold is None and table.fold_column is None:
-        folds = [headings.split_column(one.text) for one in tables]
-    names = [*labels, *renamed, *filter(None, folds)]
+    names = [*labels, *renamed, *filter(None, [table.fold_column])]
     slices = [name for name in (roles.slice, roles.uid) if name]
     return borrow(text, roles.scan, roles.patient, tables, names, slices)
 
@@ -207,8 +217,6 @@ def _find_roles(text: TextTable, table: Table, labels: Sequence[str]) -> _Roles:
         patient=column(table.patient_column, "--patient-column", PATIENT),
         fold=column(table.fold_column, "--fold-column", _FOLD),
     )
-    if roles.fold is None and (split := headings.split_column(text)) not in map(text.find, labels):
-        roles = replace(roles, fold=split)
     if roles.patient is None or not any(text.cells[roles.patient]):
         taken = [*map(text.find, labels), roles.slice, roles.uid, roles.fold]
         found = headings.patient_column(text, roles.scan, [name for name in taken if name])

@@ -1,7 +1,8 @@
 """A covariate is a column of numbers or of categories. These classes turn its cells into terms."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -88,6 +89,7 @@ def kind_of(name: str, cells: Mapping[str, str]) -> type[Covariate]:
             "cannot tell the scans apart. If a blank stands for a value, write that value in."
         )
     if not texts and not names_a_source(name):
+        refuse_thousands(name, known.values())
         return Measurement
     if texts and len(levels) - len(set(texts.values())) > max(5, len(set(texts.values()))):
         scan, cell = next(iter(texts.items()))
@@ -101,6 +103,17 @@ def kind_of(name: str, cells: Mapping[str, str]) -> type[Covariate]:
             f"{len(known):,} rows, which is too many for categories. Sort them into a few."
         )
     return Category
+
+
+def refuse_thousands(name: str, cells: Collection[str]) -> None:
+    """Beside 987, a cell such as 1,234 or 1.234 is hardly a little more than one."""
+    marked = [cell for cell in cells if re.search("[.,]", cell)]
+    grouped = marked and all(re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
+    if grouped and any(re.fullmatch(r"[1-9]\d{2,}", cell) for cell in cells):
+        raise InputError(
+            f"The covariate {name!r} holds {marked[0]!r}, which may be in the thousands. Write "
+            "its numbers without a separator of thousands."
+        )
 
 
 def categories(cells: Sequence[str]) -> list[str]:

@@ -15,7 +15,7 @@ from ctmil.evaluation.results import Differences, Estimates
 
 RANKING = ("auroc", "average_precision")
 DECIDING = ("sensitivity", "specificity", "precision", "npv", "accuracy")
-EVERY = (*RANKING, *DECIDING, "brier")
+EVERY: Sequence[str] = (*RANKING, *DECIDING, "brier")
 
 
 def by_question(

@@ -36,13 +36,14 @@ def model_card(model: ModelConfig, methods: Methods, metrics: Metrics, cohort: T
         *_tables([cohort]),
         "## Method",
         _prose(methods.network, methods.origin, methods.fitting),
-        _prose(methods.validation, methods.ensemble, methods.covariates, methods.updating),
+        _prose(methods.validation, methods.ensemble, methods.updating),
+        _prose(methods.covariates, methods.blanks),
         "## Performance",
         *_tables([*performance_tables(metrics), *clinical_tables(metrics)]),
         "## Limits",
         "\n".join(f"- {markdown_text(line)}" for line in limits),
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _prose(*sentences: str) -> str:

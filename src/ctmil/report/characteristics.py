@@ -19,10 +19,10 @@ Groups = Mapping[str, Sequence[Case]]
 
 _MOST_COLUMNS = 10
 _MOST_TARGETS = 12
-_NOTE = (
-    "A patient with scans in several columns counts in each. Percentages are of the column's "
-    "patients, or of its scans where a row says so. IQR is the interquartile range, and SD the "
-    "standard deviation."
+_NOTE = "IQR is the interquartile range, and SD the standard deviation."
+_SEVERAL_SCANS = (
+    "Percentages are of the column's patients, or of its scans where a row says so. A patient "
+    "with scans in several columns counts in each."
 )
 _ACQUISITION: dict[str, Callable[[ScanSummary], float | None]] = {
     "Slices per scan": lambda scan: scan.shape[0],
@@ -84,7 +84,7 @@ def class_names(target: Target) -> Sequence[str]:
 
 def class_of(target: Target, labels: np.ndarray) -> str:
     member = class_members(labels)
-    return class_names(target)[member.argmax()] if member.any() else ""
+    return class_names(target)[int(member.argmax())] if member.any() else ""
 
 
 def _labels(cohort: Cohort) -> list[Characteristic]:
@@ -112,7 +112,8 @@ def _table(
     makers = {case.name: case.summary.acquisition.maker or "" for case in cohort.cases}
     if any(makers.values()):
         rows += _describe(Characteristic("Manufacturer", makers), groups, cohort.cases)
-    note = " ".join(filter(None, [_NOTE, cohort.patient_caveat]))
+    several = len({case.patient for case in cohort.cases}) < len(cohort.cases)
+    note = " ".join(filter(None, [_NOTE, _SEVERAL_SCANS * several, cohort.patient_caveat]))
     return Table(caption, ["Characteristic", *groups], rows, note)
 
 
@@ -161,4 +162,4 @@ def _mean(values: Floats) -> str:
 
 
 def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"

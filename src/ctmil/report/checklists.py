@@ -77,10 +77,10 @@ def _of_methods(methods: Methods, metrics: Metrics) -> dict[str, str]:
         "measures": methods.measures,
         "statistics": methods.statistics,
         "threshold": f"The output is a probability. {methods.threshold}",
-        "updating": methods.updating,
+        "updating": methods.updating or "The model was not updated.",
         "external": "This run has no external test." if trained else methods.validation,
         "missing": "A scan without any label was left out, and a blank label never counted as "
-        "negative unless --blank said so. " + methods.covariates,
+        "negative unless --blank said so. " + methods.blanks,
         "maps": "Each scan has a score for each slice and, where the model sees positions, a map.",
         "settings": "The training run's config.toml holds every setting. " + methods.software,
         "model": "The training run's folder model holds the weights, calibration and thresholds.",
@@ -97,7 +97,7 @@ def _of_data(cohort: Cohort, test_fold: int | None) -> dict[str, str]:
         sizes.append(
             f"{where} had {counted(len(cases), 'scan')}{patients * cohort.patients_identified}."
         )
-        classes = [f"{len(own):,} {name}" for name, own in by_class(target, cases).items()]
+        classes = [f"{len(own):,} {name.lower()}" for name, own in by_class(target, cases).items()]
         events.append(f"{sizes[-1]} By {target.name}, the scans were {joined(classes)}.")
     excluded = f"Of the scans given, {joined(exclusion_counts(cohort))} were left out."
     excluded = excluded if cohort.exclusions else "No scan that was given was left out."

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ctmil.cohort.words import is_yes_no
 from ctmil.config.inputs import Target
 from ctmil.evaluation.intervals import Floats
 from ctmil.evaluation.results import History, Metrics, TargetAudit
@@ -64,7 +65,9 @@ def draw_charts(
         if audited.probes and number <= _MOST_TARGETS:
             size = (4.6, 2.9)
             draw = partial(_forest, audited=audited)
-            charts.append(chart(f"audit-{number}", "audit", name, draw, size, 0.42))
+            charts.append(
+                chart(f"audit-{number}", "audit", f"Shortcut audit: {name}", draw, size, 0.42)
+            )
     return charts
 
 
@@ -195,7 +198,7 @@ def _confusion(axes: Axes, matrix: Sequence[Sequence[int]], classes: Sequence[st
             column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", c=colour, size=size
         )
     names = [shortened(name, 36 // len(classes)) for name in classes]
-    if tuple(classes) == ("0", "1"):
+    if is_yes_no(classes):
         names = ["negative", "positive"]
     axes.set_xticks(np.arange(len(names)) + 0.5, names)
     axes.set_yticks(np.arange(len(names)) + 0.5, names, rotation=90, va="center")

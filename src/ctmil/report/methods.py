@@ -34,6 +34,7 @@ class Methods:
     threshold: str
     updating: str
     covariates: str
+    blanks: str
     measures: str
     statistics: str
     software: str
@@ -88,6 +89,8 @@ def _shared(model: ModelConfig, recipe: Recipe, metrics: Metrics | None) -> dict
             f"{' and further training of its heads' * one.heads}."
             for one in model.adaptations
         ),
+        "blanks": "A missing number was given the training median and an indicator, and a missing "
+        "category was a category of its own." * bool(metrics and metrics.clinical),
         "measures": _measures(metrics) if metrics else "",
         "statistics": _statistics(metrics) if metrics else "",
     }
@@ -243,9 +246,7 @@ def _covariates(metrics: Metrics | None, when: str) -> str:
     return (
         f"Two ridge logistic regressions predicted the outcome, one from {joined(columns)} and one "
         f"from these together with the log odds of the imaging model. {when} with the imaging "
-        "model's inner validation predictions and a fixed penalty. Numbers were standardised, and "
-        "a missing one was given the training median and an indicator; a missing category was a "
-        "category of its own."
+        "model's inner validation predictions and a fixed penalty. Numbers were standardised."
     )
 
 

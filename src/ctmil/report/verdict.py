@@ -1,7 +1,7 @@
 """These functions say in plain words what a run's figures come to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import pandas as pd
@@ -32,6 +32,8 @@ class Headline:
     estimate: Estimate
     baselines: list[tuple[str, Estimate]]
     sentences: list[str]
+    answers: Sequence[str] = ()
+    """Each answers an option, and has a paragraph of its own."""
 
 
 def headlines(metrics: Metrics, targets: Sequence[Target]) -> list[Headline]:
@@ -42,7 +44,7 @@ def headlines(metrics: Metrics, targets: Sequence[Target]) -> list[Headline]:
             found.append(_headline(target.name, target.outputs, metrics))
         else:
             found += [_headline(one, [one], metrics) for one in target.outputs if one in figures]
-    return found
+    return [replace(one, answers=_asked_for(one.target, metrics)) for one in found]
 
 
 def doubts(metrics: Metrics) -> list[str]:
@@ -188,7 +190,6 @@ def _headline(name: str, outputs: Sequence[str], metrics: Metrics) -> Headline:
     level, figures = next(iter(metrics.targets[name].items()))
     located, pooled = metrics.localisation.get(name, Localisation()), figures.pooled
     sentences = [*_deciding(level, figures), *_locating(located)]
-    sentences += _asked_for(name, metrics)
     if pooled["auroc"].value is not None:
         rivals = _rivals([metrics.baselines[one] for one in outputs if one in metrics.baselines])
         if clinical := metrics.clinical.get(name):

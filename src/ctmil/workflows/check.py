@@ -94,7 +94,7 @@ def check(
         notes.append(cohort.patient_caveat)
     if table is not None and not errors:
         try:
-            notes += read_evaluation_spec(cohort, table.targets, settings, extras).remarks
+            read_evaluation_spec(cohort, table.targets, settings, extras)
         except InputError as error:
             errors.append(str(error))
     if not cohort.cases or cohort.embedding_shape:

@@ -31,6 +31,8 @@ from ctmil.workflows.publishing.publish import publish
 from ctmil.workflows.publishing.results import Results, Scored
 from ctmil.workflows.scoring import Scorer
 
+_NO_COVARIATES = "no covariate is known, so the combined probability rests on assumed ones"
+
 
 @command()
 def predict(
@@ -109,6 +111,9 @@ def _write(
         )
     cohort = replace(cohort, by_patient=scorer.model.config.by_patient)
     predictions = {case: by_name[case.name] for case in cohort.cases}
+    blank = {case.name: _NO_COVARIATES for case in cohort.cases if covariates.all_blank(case.name)}
+    warnings = scorer.warnings(cohort.cases)
+    warnings |= {scan: ". ".join(filter(None, [warnings.get(scan), blank[scan]])) for scan in blank}
     scored = Scored(
         cohort,
         predictions,
@@ -116,7 +121,7 @@ def _write(
         scorer.recipe,
         scorer.settings,
         failures=failures,
-        warnings=scorer.warnings(cohort.cases),
+        warnings=warnings,
         covariates=covariates,
     )
     results = publish(folder, scored, extras, report=report)

@@ -25,9 +25,9 @@ from ctmil.training.checkpoint import Checkpoints
 from ctmil.training.store import keep_images
 from ctmil.validation import CrossValidated, Experiment, cross_validate
 from ctmil.workflows.command import command
-from ctmil.workflows.extras import ReportOptions, TrainOptions, split_extras
+from ctmil.workflows.extras import Extras, ReportOptions, TrainOptions, split_extras
 from ctmil.workflows.ingest.covariates import Covariates
-from ctmil.workflows.ingest.evaluation import read_evaluation_spec
+from ctmil.workflows.ingest.evaluation import EvaluationSpec, read_evaluation_spec
 from ctmil.workflows.ingest.survey import admit, gather
 from ctmil.workflows.options import PathLike, changes_from, further_tables, settings_from
 from ctmil.workflows.planning import describe_plan, plan_experiment
@@ -76,10 +76,22 @@ def train(
             trained = run_experiment(experiment, checkpoints)
             _save(folder, job, experiment, trained)
         checkpoints.clear()
-        scored = _scored(experiment, trained, spec.covariates)
-        if scored.model != trained.model.config:
-            once(replace(trained.model, config=scored.model).save)(folder / "model")
-        return once(publish)(folder, scored, extras, spec)
+        return _publish(folder, experiment, trained, extras, spec)
+
+
+@once
+def _publish(
+    folder: Path,
+    experiment: Experiment,
+    trained: CrossValidated,
+    extras: Extras,
+    spec: EvaluationSpec,
+) -> Results:
+    """The covariate models are cheap, so each command fits those that it asks for."""
+    scored = _scored(experiment, trained, spec.covariates)
+    if scored.model != trained.model.config:
+        replace(trained.model, config=scored.model).save(folder / "model")
+    return publish(folder, scored, extras, spec)
 
 
 def run_experiment(experiment: Experiment, checkpoints: Checkpoints) -> CrossValidated:

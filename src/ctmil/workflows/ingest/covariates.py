@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ctmil.cohort import words
 from ctmil.errors import InputError, nearest
 from ctmil.evaluation.clinical import ClinicalModel
-from ctmil.evaluation.covariates import Covariate, kind_of
+from ctmil.evaluation.covariates import Covariate, kind_of, refuse_thousands
 from ctmil.wording import counted, quoted
 from ctmil.workflows.ingest.columns import Columns, column_named, find_column
 
@@ -19,6 +19,9 @@ class Covariates:
 
     def of_scans(self, scans: Sequence[str]) -> dict[str, list[str]]:
         return {name: [cells[scan] for scan in scans] for name, cells in self.cells.items()}
+
+    def all_blank(self, scan: str) -> bool:
+        return bool(self.cells) and all(words.is_unknown(own[scan]) for own in self.cells.values())
 
 
 def new_covariates(names: Sequence[str], columns: Columns) -> Covariates:
@@ -62,6 +65,8 @@ def _strange(model: ClinicalModel, name: str, columns: Columns) -> list[str]:
     """A new category is possible. Text among numbers, or no known category at all, is a mistake."""
     known = {scan: cell for scan, cell in columns[name].items() if not words.is_unknown(cell)}
     strange = {scan: cell for scan, cell in known.items() if not model.understands(name, cell)}
+    if model.levels(name) is None:
+        refuse_thousands(name, known.values())
     if not strange:
         return []
     values, levels = quoted(dict.fromkeys(strange.values()), 5), model.levels(name)

@@ -142,7 +142,8 @@ def _target_for(column: str, asked: str | None, targets: Sequence[Target]) -> Ta
     if asked is not None:
         fitting = [target for target in targets if column_key(target.name) == column_key(asked)]
     elif len(targets) > 1:
-        fitting = [target for target in targets if column_key(target.name) in column_key(column)]
+        heading = f" {words.identifier(column)} "
+        fitting = [one for one in targets if f" {words.identifier(one.name)} " in heading]
     else:
         fitting = list(targets)
     if len(fitting) != 1:

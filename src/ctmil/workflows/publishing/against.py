@@ -31,7 +31,7 @@ def rival_model(name: str, predictions: Mapping[Case, Prediction]) -> Rival:
 def compare_with(rivals: Sequence[Rival], rows: pd.DataFrame, targets: Sequence[Target]) -> Paired:
     """`rows` are the labelled scans or patients."""
     figures: dict[str, dict[str, Comparison]] = {}
-    parts, cautions = [], []
+    parts, cautions = [], list[str]()
     for rival in rivals:
         both = rows[_OWN].merge(rival.answers, on=["scan", "target"])
         parts.append(both.assign(against=rival.name)[["against", *both]])

@@ -37,4 +37,4 @@ def _read_metrics(path: Path) -> Metrics | None:
 
 
 def _by_scan(scans: pd.DataFrame, column: str) -> dict[str, str]:
-    return dict(scans.set_index("scan")[column].dropna()) if column in scans else {}
+    return dict(scans.set_index("scan")[column].dropna().items()) if column in scans else {}

@@ -182,7 +182,7 @@ def tabulate(folder: Path, scored: Scored) -> Results:
         threshold_rule=scored.model.threshold,
         operating={
             output: operating_points(
-                *own[["label", "probability"]].to_numpy(float).T, own["patient"]
+                own["label"].to_numpy(float), own["probability"].to_numpy(float), own["patient"]
             )
             for output, own in rows.groupby("target", sort=False)
             if own["label"].nunique() == 2
