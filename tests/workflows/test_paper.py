@@ -170,6 +170,7 @@ def test_table_1_the_methods_and_the_card_say_what_was_done(data, run):
 def test_load_results_gives_back_the_run(run):
     loaded = ctmil.load_results(run.out)
     assert loaded.figures == run.figures and str(loaded.summary()) == str(run.summary())
+    assert loaded.findings["scan"].tolist() == run.findings["scan"].tolist()
     pd.testing.assert_frame_equal(loaded.scans, run.scans, check_dtype=False)
 
 

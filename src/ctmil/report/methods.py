@@ -24,6 +24,7 @@ class Methods:
     """These are the parts of the paragraph, in order. The checklists quote them one by one."""
 
     overview: str
+    corrections: str = ""
     series: str
     preparation: str
     network: str

@@ -22,7 +22,7 @@ from ctmil.runtime.files import write_bytes, write_text
 
 @dataclass(frozen=True)
 class Page:
-    kind: Literal["train", "evaluate", "predict"]
+    kind: Literal["train", "adapt", "evaluate", "predict"]
     metrics: Metrics | None
     """`predict` has none."""
     scans: pd.DataFrame

@@ -19,6 +19,7 @@ from ctmil.config.grids import Variant, list_variants
 from ctmil.config.loading import changed, given_values, load_settings
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
+from ctmil.evaluation.runs import read_run_table
 from ctmil.methods.pcrl.storage import ENCODER_FILE
 from ctmil.report.learning import write_learning_curve
 from ctmil.report.text import Summary
@@ -35,7 +36,6 @@ from ctmil.workflows.extras import CompareOptions, ContrastOptions, split_extras
 from ctmil.workflows.ingest.columns import labelled_columns
 from ctmil.workflows.ingest.covariates import new_covariates
 from ctmil.workflows.ingest.rivals import read_rivals
-from ctmil.workflows.ingest.runs import read_run_table
 from ctmil.workflows.ingest.survey import admit, cohort_fingerprint, gather, recipe_for
 from ctmil.workflows.options import PathLike, changes_from, further_tables
 from ctmil.workflows.planning import plan_experiment

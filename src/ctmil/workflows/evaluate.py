@@ -9,6 +9,7 @@ from torch import nn
 
 from ctmil.cohort import Case, Cohort, read_labels
 from ctmil.cohort.table import TableLike
+from ctmil.evaluation.runs import SEEN
 from ctmil.model import Prediction
 from ctmil.runtime.cache import using_cache
 from ctmil.runtime.executor import once
@@ -18,7 +19,6 @@ from ctmil.training.store import keep_images
 from ctmil.workflows.command import command
 from ctmil.workflows.extras import EvaluateOptions, ReportOptions, split_extras
 from ctmil.workflows.ingest.evaluation import EvaluationSpec, read_evaluation_spec
-from ctmil.workflows.ingest.runs import SEEN
 from ctmil.workflows.ingest.survey import admit, cohort_fingerprint, gather
 from ctmil.workflows.options import PathLike, further_tables
 from ctmil.workflows.publishing.publish import publish

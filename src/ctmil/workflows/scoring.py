@@ -14,6 +14,7 @@ from ctmil.config.loading import changed
 from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.evaluation.novelty import differences
+from ctmil.evaluation.runs import SEEN
 from ctmil.model import Model, Prediction, load
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.cache import using_cache
@@ -26,7 +27,6 @@ from ctmil.scans.outline import ScanOutlines, paint_volume
 from ctmil.training.member import Bag
 from ctmil.training.store import Store
 from ctmil.workflows.ingest.outlines import with_organs
-from ctmil.workflows.ingest.runs import SEEN
 from ctmil.workflows.ingest.survey import refuse_unfit, survey
 from ctmil.workflows.options import changes_from
 

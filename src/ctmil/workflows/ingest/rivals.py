@@ -14,9 +14,9 @@ from ctmil.cohort.table import column_key
 from ctmil.config.inputs import Table, Target
 from ctmil.errors import InputError, nearest
 from ctmil.evaluation import paired
+from ctmil.evaluation.runs import SEEN, read_run_table
 from ctmil.wording import counted, quoted
 from ctmil.workflows.ingest.columns import Columns, column_named
-from ctmil.workflows.ingest.runs import SEEN, read_run_table
 
 _ANSWERS = ["scan", "target", "other_probability", "other_predicted"]
 

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
 from ctmil.cohort import Case, describe
+from ctmil.cohort.corrections import corrections_caution
 from ctmil.evaluation.results import Metrics
 from ctmil.outlines import Outlines
 from ctmil.report.methods import external_methods, training_methods
@@ -59,6 +61,8 @@ def publish(
         methods = external_methods(scored.model, recipe, results.figures, scored.methods_note)
         if scored.training and results.figures:
             methods = training_methods(scored.model, scored.settings, results.figures)
+        changed = [one.partition(". ")[0] + "." for one in corrections_caution(cohort.corrections)]
+        methods = replace(methods, corrections=" ".join(changed))
         manuscript = None
         if spec and results.figures:
             manuscript = Manuscript(
@@ -71,7 +75,7 @@ def publish(
                 write_text(folder / "model" / CARD_FILE, card)
         excluded = [f"{one.scan}: {one.reason}" for one in cohort.exclusions]
         page = Page(
-            kind="train" if scored.training else "evaluate" if spec else "predict",
+            kind=_kind(scored, spec),
             metrics=results.figures,
             scans=units_of(results.scans),
             levels=labelled_rows(results.scans, results.slices),
@@ -88,7 +92,15 @@ def publish(
         )
         write_page(folder, page)
         results = replace(results, report=folder / "report.html")
-    return replace(results, unwritten=unwritten)
+    return replace(results, unwritten=unwritten, findings=findings)
+
+
+def _kind(
+    scored: Scored, spec: EvaluationSpec | None
+) -> Literal["train", "adapt", "evaluate", "predict"]:
+    if spec is None:
+        return "predict"
+    return "train" if scored.training else "adapt" if scored.methods_note else "evaluate"
 
 
 def _with_contrasts(folder: Path, figures: Metrics, scored: Scored, against: Paired) -> Metrics:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ctmil.errors import InputError
 from ctmil.evaluation.results import Metrics
-from ctmil.workflows.ingest.runs import read_run_table
+from ctmil.evaluation.runs import read_run_table
 from ctmil.workflows.publishing.results import Results
 
 
@@ -15,7 +15,7 @@ def load_results(run: Path | str) -> Results:
     """Returns what `train`, `evaluate` or `predict` returned. It needs no scans and no model."""
     folder = Path(run)
     scans, slices = (read_run_table(folder, name) for name in ("scans.csv", "slices.csv"))
-    report = folder / "report.html"
+    report, located = folder / "report.html", (folder / "findings.csv").is_file()
     return Results(
         folder,
         scans,
@@ -24,6 +24,7 @@ def load_results(run: Path | str) -> Results:
         failures=_by_scan(scans, "error"),
         warnings=_by_scan(scans, "warning"),
         report=report if report.is_file() else None,
+        findings=read_run_table(folder, "findings.csv") if located else None,
     )
 
 

@@ -85,6 +85,8 @@ class Results:
     unwritten: Sequence[str] = ()
     """They say why maps that were asked for are missing."""
     report: Path | None = None
+    findings: pd.DataFrame | None = field(default=None, repr=False)
+    """A run of release 0.2.1 has none."""
 
     @property
     def ok(self) -> bool:

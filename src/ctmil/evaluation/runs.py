@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ctmil.cohort.formulas import unescaped
 from ctmil.errors import InputError
 
 SEEN = "in the training set"
@@ -13,11 +14,12 @@ _TEXT = ["scan", "patient", "target", "warning", "error", "sop_instance_uid"]
 _NEEDED = {
     "scans.csv": ["scan", "patient", "target", "label", "probability", "predicted"],
     "slices.csv": ["scan", "slice", "target", "label", "score"],
+    "findings.csv": ["scan", "target", "finding", "score"],
 }
 
 
 def read_run_table(run: Path, name: str) -> pd.DataFrame:
-    """Reads `scans.csv` or `slices.csv`, with every name and number as it was before writing."""
+    """Reads one of the run's tables, with every name as it was before writing."""
     if not (run / "scans.csv").is_file():
         raise InputError(
             f"{run}: no scans.csv here. Give the folder of a finished train, evaluate or predict."
@@ -36,5 +38,6 @@ def read_run_table(run: Path, name: str) -> pd.DataFrame:
             "Run the command that made it again, which writes it afresh."
         ) from None
     for column in table.columns.intersection(_TEXT):
-        table[column] = table[column].replace(r"^'(\s*[=+\-@]|[\t\r])", r"\1", regex=True)
+        cells = table[column].dropna().unique()
+        table[column] = table[column].replace({c: unescaped(c) for c in cells if c[0] == "'"})
     return table
