@@ -10,6 +10,7 @@ import numpy as np
 from ctmil.cohort import further, headings, splitting, words
 from ctmil.cohort.cases import Absence, Case, Cohort, Surveyed
 from ctmil.cohort.combining import combine_targets
+from ctmil.cohort.consistency import report_duplicates, report_embeddings
 from ctmil.cohort.folders import names_a_collection, patient_folders
 from ctmil.cohort.labels import Labels
 from ctmil.cohort.ledger import Ledger
@@ -21,7 +22,6 @@ from ctmil.config.inputs import SliceNumbers
 from ctmil.config.settings import Combination
 from ctmil.errors import InputError
 from ctmil.scans import ScanSummary
-from ctmil.scans.embeddings import describe_shape
 from ctmil.wording import counted, on_lines, quoted
 
 Rows = Mapping[str, Sequence[int]]
@@ -83,8 +83,8 @@ def assemble(
     if labels is not None and labels.further and cases:
         cases = _with_further_columns(cases, labels, stated, ledger)
     by_patient = labels is not None and _labels_patients(cases, labels, stated, ledger)
-    _report_duplicates(readable, merged, ledger)
-    _report_embeddings(cases, ledger)
+    report_duplicates(readable, merged, ledger)
+    report_embeddings(cases, ledger)
     targets = labels.targets if labels is not None else ()
 
     fold_names: dict[int, str] = {}
@@ -279,48 +279,3 @@ def _report_unreadable(
         )
     for (fatal, _), messages in by_cause.items():
         ledger.each(messages, fatal=fatal, most=20 if fatal else len(messages))
-
-
-def _report_duplicates(
-    readable: Mapping[str, ScanSummary], merged: Mapping[str, Merged], ledger: Ledger
-) -> None:
-    agreeing, conflicting = {}, {}
-    for same in grouped({name: summary.input_hash for name, summary in readable.items()}):
-        if len(same) < 2:
-            continue
-        copies = [merged[name] for name in same if name in merged]
-        content = "embeddings" if readable[same[0]].embedded else "pixels"
-        start = f"Scans {quoted(same, 8)} are duplicates, with identical {content}"
-        of_slices = [copy.slice_labels for copy in copies if copy.slice_labels is not None]
-        if _disagree([copy.labels for copy in copies]) or _disagree(of_slices):
-            conflicting[same[0]] = f"{start} but conflicting labels. Correct or remove one."
-        else:
-            agreeing[same[0]] = f"{start}. They count as one patient."
-    ledger.each(conflicting, fatal=True)
-    ledger.each(agreeing, fatal=False)
-
-
-def _report_embeddings(cases: Sequence[Case], ledger: Ledger) -> None:
-    shapes = {case.name: case.summary.embedded.shape for case in cases if case.summary.embedded}
-    if len(kinds := sorted(grouped(shapes), key=len, reverse=True)) > 1:
-        found = [f"{describe_shape(shapes[same[0]])} in {quoted(same, 3)}" for same in kinds[:4]]
-        ledger.fatal(
-            f"The embeddings differ in shape: {'; '.join(found)}. Make them all with one "
-            "encoder, with the slices on the first axis."
-        )
-    # No header vouches for an array's length, so padding would pass for unlabelled slices.
-    if longer := [
-        case.name
-        for case in cases
-        if case.name in shapes
-        and case.slice_labels is not None
-        and np.isnan(case.slice_labels[-1]).all()
-    ]:
-        ledger.note(
-            f"The embeddings of {counted(len(longer), 'scan')} have more slices than the table "
-            f"labels: {quoted(longer)}. The rest count as unknown. If they are padding, cut it off."
-        )
-
-
-def _disagree(labels: Sequence[np.ndarray]) -> bool:
-    return len(labels) > 1 and bool((np.fmin.reduce(labels) < np.fmax.reduce(labels)).any())
