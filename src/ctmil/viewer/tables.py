@@ -102,7 +102,7 @@ class Tables:
         """They are the run's, but for how the table is read: these tables have their own form."""
         own = self._run.folder / CONFIG
         reading = self._run.index.reading.model_dump(exclude_none=True)
-        settings = read_toml(own) if own.exists() else {"reading": reading}
+        settings: dict[str, Any] = read_toml(own) if own.exists() else {"reading": reading}
         pairs = zip(self._targets, self._classes, strict=True)
         table: dict[str, Any] = {
             "labels": self._headings,
