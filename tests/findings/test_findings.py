@@ -116,6 +116,9 @@ def test_outlines_that_touch_across_slices_are_one_lesion():
     peaks = [(4, 10, 10), (3, 5, 5), (3, 21, 22), (5, 6, 6), (6, 6, 6), (2, 6, 6), (3, 4, 5)]
     found = [Candidate(1, at, at, at, peak, None) for at, *peak in peaks]
     assert match_lesions(found, outlines, (8, 30, 30)) == (3, [1, 1, 2, 0, 3, 0, 0])
+    spanning = [Candidate(1, 1, 3, 2, peak, None) for peak in [(6, 6), (15, 15)]]
+    assert match_lesions(spanning, outlines, (8, 30, 30))[1] == [0, 0]
+    assert match_lesions(spanning, outlines, (8, 30, 30), positive_slices={2})[1] == [1, None]
 
 
 def test_the_froc_of_a_worked_example():

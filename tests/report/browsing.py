@@ -65,3 +65,19 @@ def opened(report, width=1280, name="chromium", **options):
 def picture(page):
     page.wait_for_selector("#image[aria-busy=false]")
     return page.evaluate("document.querySelector('#image').toDataURL()")
+
+
+def box_of(page, selector):
+    return page.evaluate(f"document.querySelector('{selector}').getBoundingClientRect().toJSON()")
+
+
+def drag(page, start, end, side=64):
+    """Drags between the centres of two pixels of a square scan, given as row and column."""
+    box = box_of(page, "#image")
+    scale = min(box["width"], box["height"]) / side
+    for (row, column), press in ((start, page.mouse.down), (end, page.mouse.up)):
+        page.mouse.move(
+            box["x"] + box["width"] / 2 + (column + 0.5 - side / 2) * scale,
+            box["y"] + box["height"] / 2 + (row + 0.5 - side / 2) * scale,
+        )
+        press()

@@ -9,26 +9,10 @@ import pytest
 
 import ctmil
 from ctmil.scans.phantoms import make_phantom, write_dicom_series
-from tests.report.browsing import BROWSERS, browser, opened, picture
+from tests.report.browsing import BROWSERS, box_of, browser, drag, opened, picture
 from tests.viewer.serving import client, copy_of
 
 HOSTILE = "<img src=x onerror=alert(1)> & #%"
-
-
-def box_of(page, selector):
-    return page.evaluate(f"document.querySelector('{selector}').getBoundingClientRect().toJSON()")
-
-
-def drag(page, start, end, side=64):
-    """Drags between the centres of two pixels of a square scan, given as row and column."""
-    box = box_of(page, "#image")
-    scale = min(box["width"], box["height"]) / side
-    for (row, column), press in ((start, page.mouse.down), (end, page.mouse.up)):
-        page.mouse.move(
-            box["x"] + box["width"] / 2 + (column + 0.5 - side / 2) * scale,
-            box["y"] + box["height"] / 2 + (row + 0.5 - side / 2) * scale,
-        )
-        press()
 
 
 def colour_at(page, row, column, side):
@@ -67,7 +51,7 @@ def test_open_an_error_draw_a_box_restart_and_train_on_it(phantoms, tiny_run, tm
             page.goto(f"{own.link}#scan={worst}&slice=2")
             assert picture(page) == boxed
             page.click("#training summary")
-            _, _, given, table, _, config, *_ = shlex.split(page.inner_text("#command"))
+            _, _, given, table, _, config, _, _ = shlex.split(page.inner_text("#command"))
     box = pd.read_csv(folder / "corrections" / "boxes.csv").iloc[0]
     assert box[["scan", "top", "left", "bottom", "right"]].tolist() == [worst, 20, 10, 40, 36]
     again = ctmil.train(given, table, config=config, out=tmp_path / "again")

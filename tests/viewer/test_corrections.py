@@ -3,6 +3,7 @@
 import csv
 import random
 import shlex
+from urllib.parse import urlencode
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from ctmil.viewer.corrections import Corrections
 from ctmil.viewer.run import Run
 from ctmil.workflows.ingest.survey import gather
 from ctmil.workflows.options import settings_from
+from tests.report.browsing import browser, drag, picture
 from tests.tiny import TINY, write_table
 from tests.viewer.serving import client, copy_of
 
@@ -124,6 +126,23 @@ def test_random_changes_are_read_back_as_they_are_shown(scans, run, tmp_path, se
     for table in saved.glob("*.csv"):
         cells = [cell for row in csv.reader(table.open(encoding="utf-8-sig")) for cell in row]
         assert not [cell for cell in cells if cell.startswith(tuple("=+-@")) or "Smith" in cell]
+
+
+def test_a_box_drawn_in_the_browser_is_of_the_target_that_is_shown(run, tmp_path):
+    with client(folder := copy_of(run, tmp_path)) as own, browser() as page:
+        # The second scan served only for training, and so has no map.
+        for name, output, count in [("000", "kind=mass", 1), ("006", "@bleed", 2)]:
+            page.goto(f"{own.link}#{urlencode({'scan': name, 'slice': 0, 'target': output})}")
+            page.wait_for_selector(f"#case-name:text-is('{name}')")
+            assert picture(page) and page.is_visible("#scale") == (count == 1)
+            page.click("#tools label:has([value=box])")
+            drag(page, (10, 10), (20, 20), side=48)
+            page.wait_for_selector("#boxes button")
+            assert page.input_value("#scan-label") == page.input_value("#slice-label") == "1"
+        page.select_option("#scan-label", label="negative")
+        page.wait_for_selector("#boxes button", state="detached")
+    boxes = pd.read_csv(folder / "corrections" / "boxes.csv", dtype=str)
+    assert boxes[["scan", "target"]].to_numpy().tolist() == [["000", "kind=mass"]]
 
 
 def test_the_tables_need_no_option_and_count_a_removed_label(phantoms, tiny_run, tmp_path):

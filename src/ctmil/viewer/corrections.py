@@ -92,15 +92,7 @@ class Corrections:
         folder = self.folder.absolute()
         table = folder / (SLICES if SLICES in self._journal.written else LABELS)
         further = ["--table", folder / PATIENTS] if self._run.index.by_patient else []
-        parts = [
-            self._run.locator.root,
-            table,
-            *further,
-            "--config",
-            folder / CONFIG,
-            "--out",
-            "NEW",
-        ]
+        parts = [self._run.locator.root, table, *further, "--config", folder / CONFIG]
         return f"ctmil train {shlex.join(map(str, parts))} --out NEW"
 
     def _name(self, number: int) -> str:

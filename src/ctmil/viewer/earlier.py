@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
@@ -12,23 +13,24 @@ import numpy as np
 import pandas as pd
 
 from ctmil.cohort import words
-from ctmil.config.inputs import Reading, Target
-from ctmil.config.loading import load_settings
+from ctmil.config.inputs import Target
+from ctmil.errors import InputError
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.report.viewer import Layer, Record, describe_case, palette, predicted_layer
 from ctmil.scans import Scan, ScanSummary, summarise
+from ctmil.scans.limits import refusing
 from ctmil.viewer.archive import Entry, Index, given_labels
 from ctmil.viewer.locating import changed
-from ctmil.viewer.results import SliceTable, read_results
+from ctmil.viewer.results import SliceTable, read_results, settings_of
 
 if TYPE_CHECKING:
     from ctmil.model import Model, Prediction
 
-_ROUNDING = 0.05
+_ROUNDING = 0.1
 """Another processor or precision moves a score by less than this."""
 _NO_MAP = (
-    "This folder holds neither maps nor a model, so only the peaks are shown, and the pixels "
-    "could not be checked. Score the scans again to see the maps."
+    "This folder holds no maps, nor a model that can draw them. Only the peaks are shown, and "
+    "the pixels could not be checked. Score the scans again to see the maps."
 )
 
 
@@ -37,19 +39,18 @@ class EarlierRun:
         self._folder, self._slices = folder, slices
         scans = read_results(folder / "scans.csv").dropna(subset="probability")
         self._rows = dict(iter(scans.groupby("scan", sort=False)))
-        reading, recipe = Reading(), Recipe()
+        settings = settings_of(folder)
         targets = _targets(scans["target"].unique().tolist())
-        if self._has_model:
-            settings = load_settings(config=folder / "config.toml")
-            reading, recipe = settings.reading, Recipe(windows=settings.preprocessing.windows)
-            saved = json.loads((folder / "model" / "model.json").read_bytes())["targets"]
+        if (model := folder / "model" / "model.json").exists():
+            with refusing(model, "it is damaged"):
+                saved = json.loads(model.read_bytes())["targets"]
             targets = [_with_true_heading(Target(**target)) for target in saved]
         # Unless a patient has several scans, the column may only repeat the scans' names.
         patients = ["patient"] * bool((scans["patient"] != scans["scan"]).any())
         columns = patients + ["fold"] * bool(scans["fold"].notna().all())
         self.index = Index(
-            reading=reading,
-            recipe=recipe,
+            reading=settings.reading,
+            recipe=Recipe(windows=settings.preprocessing.windows),
             targets=targets,
             palette=palette("inferno"),
             entries=[self._entry(name, targets, columns) for name in self._rows],
@@ -58,14 +59,16 @@ class EarlierRun:
     def record(self, entry: Entry, scan: Scan) -> Record:
         rows, slices = self._rows[entry.name], self._slices.rows(entry.name)
         summary = summarise(scan)
-        if slices[0]["slice"].tolist() != list(scan.slice_numbers):
+        uids = set(slices[0].get("sop_instance_uid", pd.Series()).dropna())
+        other_files = uids and scan.sop_instance_uids and uids != set(scan.sop_instance_uids)
+        if other_files or slices[0]["slice"].tolist() != list(scan.slice_numbers):
             raise changed(entry.name)
         layers = [
             _tabled_layer(row, own) for row, own in zip(rows.itertuples(), slices, strict=True)
         ]
-        if not self._has_model or self._model.config.embedding_shape:
+        if self._model is None:
             return describe_case(entry.name, summary, self.index.recipe, layers, {}, _NO_MAP)
-        prediction = self._predict(entry.name, scan, summary, slices)
+        prediction = self._predict(self._model, entry.name, scan, summary, slices)
         for at, layer in enumerate(layers):
             again = predicted_layer(prediction, layer.target)
             layers[at] = replace(
@@ -74,13 +77,18 @@ class EarlierRun:
         return describe_case(entry.name, summary, self.index.recipe, layers, {}, "")
 
     def _predict(
-        self, name: str, scan: Scan, summary: ScanSummary, slices: Sequence[pd.DataFrame]
+        self,
+        model: "Model",
+        name: str,
+        scan: Scan,
+        summary: ScanSummary,
+        slices: Sequence[pd.DataFrame],
     ) -> "Prediction":
         """Only the fold that never saw the patient may draw the map."""
-        if summary.content_hash not in self._model.config.seen_scans:
+        if summary.content_hash not in model.config.seen_scans:
             raise changed(name)
         rows = self._rows[name]
-        prediction = self._model.of_fold(int(rows["fold"].iloc[0])).predict(scan)
+        prediction = model.of_fold(int(rows["fold"].iloc[0])).predict(scan)
         # Another scan of the run could have taken this one's name, and that fold may have seen it.
         for row, own in zip(rows.itertuples(), slices, strict=True):
             finding = prediction.finding(row.target)
@@ -103,15 +111,17 @@ class EarlierRun:
             predicted=rows["predicted"].tolist(),
         )
 
-    @property
-    def _has_model(self) -> bool:
-        return (self._folder / "model" / "model.json").exists()
-
     @cached_property
-    def _model(self) -> "Model":
+    def _model(self) -> "Model | None":
+        """A model that needs the user's own trunk or embeddings cannot be applied here."""
+        if not (self._folder / "model").is_dir():
+            return None
         from ctmil.model import load
 
-        return load(self._folder)
+        with suppress(InputError):
+            if not (model := load(self._folder)).config.embedding_shape:
+                return model
+        return None
 
 
 def _tabled_layer(row: "pd.Series", slices: pd.DataFrame) -> Layer:

@@ -1,4 +1,4 @@
-"""The tables that a run wrote are read back."""
+"""The tables and settings that a run wrote are read back."""
 
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ctmil.cohort.formulas import unescaped
+from ctmil.config.inputs import Reading
+from ctmil.config.loading import load_settings
+from ctmil.config.settings import Settings
 from ctmil.scans.limits import refusing
 
 _TEXT = ("scan", "patient", "target", "warning", "sop_instance_uid")
@@ -21,6 +24,13 @@ def read_results(path: Path) -> pd.DataFrame:
         spellings = {cell: unescaped(cell) for cell in table[name].dropna().unique()}
         table[name] = table[name].map(spellings)
     return table
+
+
+def settings_of(folder: Path, reading: Reading = Reading()) -> Settings:  # noqa: B008
+    """A prediction or a test has no settings of its own, beyond how its scans were read."""
+    if (config := folder / "config.toml").exists():
+        return load_settings(config=config)
+    return load_settings(changes={"reading": dict(reading)})
 
 
 class SliceTable:

@@ -1,16 +1,17 @@
 """An open run gives the viewer its index, its records and the pixels of its scans."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from threading import Lock
 
+from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.report.viewer import Layer, Record, describe_case
 from ctmil.scans import Scan, summarise
 from ctmil.viewer.archive import ARCHIVE, Archive, Entry
 from ctmil.viewer.earlier import EarlierRun
 from ctmil.viewer.locating import Locator
-from ctmil.viewer.results import SliceTable
+from ctmil.viewer.results import SliceTable, settings_of
 
 _SCANS_KEPT = 2
 _RECORDS_KEPT = 16
@@ -43,6 +44,10 @@ class Run:
         """It is refused, like the scan, if the pixels are not those that the run had."""
         with self._reading:
             return self._record(number)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_of(self.folder, self.index.reading)
 
     def slice_cells(self, entry: Entry) -> list[str]:
         return [*map(str, entry.slice_numbers)] or self._slices.cells(entry.name)

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from ctmil.cohort import words
 from ctmil.cohort.corrections import COLUMNS
 from ctmil.cohort.formulas import escaped
-from ctmil.config.inputs import Target
-from ctmil.config.loading import load_settings, read_toml
+from ctmil.config.inputs import Table, Target
+from ctmil.config.loading import changed, load_settings, to_toml
+from ctmil.config.settings import Settings
 from ctmil.errors import InputError
 from ctmil.viewer.annotations import Annotation
 from ctmil.viewer.archive import Entry
@@ -20,7 +19,8 @@ from ctmil.viewer.run import Run
 
 LABELS, SLICES, BOXES = "labels.csv", "slices.csv", "boxes.csv"
 PATIENTS, CONFIG = "patients.csv", "config.toml"
-_KEPT = ("seed", "threshold", "reading", "table", "outlines")
+_KEPT: dict[str, Any] = dict.fromkeys(["seed", "threshold", "reading"], True)
+_KEPT |= {"preprocessing": {"windows"}, "validation": {"test_fold"}}
 
 
 class Tables:
@@ -82,7 +82,7 @@ class Tables:
             SLICES: _csv([["scan", "slice", *headings]]) + slices if has_slices else None,
             PATIENTS: _csv([["patient", *self._headings], *patients]) if patients else None,
             BOXES: _csv([of_boxes]) + boxes if boxes else None,
-            CONFIG: tomli_w.dumps(self._settings(bool(boxes))),
+            CONFIG: to_toml(self._settings(bool(boxes))),
         }
 
     def _add(
@@ -98,32 +98,26 @@ class Tables:
         pairs = zip(self._classes, classes, strict=True)
         return ["" if one is None else cells[one] for cells, one in pairs]
 
-    def _settings(self, has_boxes: bool) -> dict[str, Any]:
+    def _settings(self, has_boxes: bool) -> Settings:
         """They are the run's, but for how the table is read: these tables have their own form."""
-        own = self._run.folder / CONFIG
-        reading = self._run.index.reading.model_dump(exclude_none=True)
-        settings: dict[str, Any] = read_toml(own) if own.exists() else {"reading": reading}
+        own = self._run.settings
         pairs = zip(self._targets, self._classes, strict=True)
-        table: dict[str, Any] = {
-            "labels": self._headings,
-            "positive": [f"{one.column}={cells[1]}" for one, cells in pairs if len(cells) == 2],
-            "unknown": ["NA"],
-            **{f"{role}_column": role for role in ("patient", "fold") if role in self._columns},
-            **({"slice_numbers": "index"} if all(self._plain_numbers.values()) else {}),
-        }
-        boxes = str((self._folder / BOXES).absolute()) if has_boxes else ""
-        outlines = {**settings.get("outlines", {}), "train_boxes": boxes}
-        settings |= {"task": "separate", "table": table, "outlines": outlines}
+        table = Table(
+            labels=self._headings,
+            patient_column="patient" if "patient" in self._columns else None,
+            slice_numbers="index" if all(self._plain_numbers.values()) else None,
+            positive=[f"{one.column}={cells[1]}" for one, cells in pairs if len(cells) == 2]
+            or None,
+            unknown=["NA"],
+        )
+        boxes = str((self._folder / BOXES).absolute()) if has_boxes else None
+        outlines = {**dict(own.outlines), "train_boxes": boxes}
+        changes = {"task": "separate", "table": dict(table), "outlines": outlines}
         try:
-            load_settings(changes=settings)
+            return changed(own, changes)
         except InputError:
             # The run's method cannot learn from boxes, so the default one takes its place.
-            return {
-                **{key: settings[key] for key in _KEPT if key in settings},
-                "preprocessing": {"windows": settings["preprocessing"]["windows"]},
-                "validation": {"test_fold": settings["validation"]["test_fold"]},
-            }
-        return settings
+            return load_settings(changes=own.model_dump(include=_KEPT) | changes)
 
 
 def _class_cells(target: Target) -> Sequence[str]:

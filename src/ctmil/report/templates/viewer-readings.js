@@ -43,8 +43,9 @@ function showReadings(viewer) {
     scan.shown.length < count && `This page holds ${scan.shown.length} of the ${count} slices.`,
     scored && !map && scan.pictures && "This page has no room for this target's map.",
     !scan.sided && "These files do not record left and right.",
-    scan.warning,
   ];
+  part("warning").hidden = !scan.warning;
+  part("warning").textContent = `Warning: ${scan.warning}`;
   part("notes").textContent = notes.filter(Boolean).join(" ");
 }
 
@@ -52,8 +53,7 @@ function showReadings(viewer) {
 function drawStrip(canvas, viewer) {
   const { scan, layer, index, mapKind } = viewer;
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
-  Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
-  const context = canvas.getContext("2d");
+  const context = cleared(canvas, width * devicePixelRatio, height * devicePixelRatio);
   context.scale(devicePixelRatio, devicePixelRatio);
   const values = (mapKind === "attention" ? layer.weights : layer.scores) ?? [];
   const scaled = part("relative").checked || mapKind === "attention";

@@ -24,7 +24,7 @@ class EmbeddedViewer extends Viewer {
     const { data } = context.getImageData(0, 0, width, height);
     const [level, range] = window ?? EIGHT_BIT;
     const values = new Float32Array(width * height).map((_, at) => level + (data[4 * at] / 255 - 0.5) * range);
-    return { values, width, height };
+    return { values, width };
   }
 }
 

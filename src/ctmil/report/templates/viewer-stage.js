@@ -13,12 +13,30 @@ function colourTable(palette) {
   return new Uint32Array(new Uint8ClampedArray(bytes).buffer);
 }
 
-function paint(canvas, width, height, colourAt) {
-  const image = new ImageData(width, height);
-  const pixels = new Uint32Array(image.data.buffer);
-  for (let at = 0; at < pixels.length; at++) pixels[at] = colourAt(at);
-  Object.assign(canvas, { width, height }).getContext("2d").putImageData(image, 0, 0);
-  return canvas;
+// Setting a canvas's size allocates it afresh, which is too slow to do for every slice.
+function cleared(canvas, width, height) {
+  const size = { width: Math.round(width), height: Math.round(height) };
+  if (canvas.width !== size.width || canvas.height !== size.height) Object.assign(canvas, size);
+  const context = canvas.getContext("2d");
+  context.resetTransform();
+  context.clearRect(0, 0, canvas.width, canvas.height);
+  return context;
+}
+
+// Each of `colours` holds one pixel's four bytes.
+function paint(canvas, width, colours) {
+  const image = new ImageData(new Uint8ClampedArray(colours.buffer), width);
+  cleared(canvas, width, image.height).putImageData(image, 0, 0);
+}
+
+function windowed(values, [level, width]) {
+  const colours = new Uint32Array(values.length);
+  const [gain, offset] = [255 / width, 128 - (level * 255) / width];
+  for (let at = 0; at < values.length; at++) {
+    const grey = values[at] * gain + offset;
+    colours[at] = 0xff000000 | ((grey < 0 ? 0 : grey > 255 ? 255 : grey | 0) * 0x010101);
+  }
+  return colours;
 }
 
 // Gives each sample along an axis its two cells and their weights, as Span.weights does.
@@ -86,12 +104,7 @@ class Stage {
   show(scene) {
     this.scene = scene;
     if (scene) {
-      const { values, width, height } = scene.pixels;
-      const [level, range] = scene.window;
-      paint(this.grey, width, height, (at) => {
-        const grey = clamp(((values[at] - level) / range + 0.5) * 255 + 0.5, 0, 255) | 0;
-        return 0xff000000 | (grey * 0x010101);
-      });
+      paint(this.grey, scene.pixels.width, windowed(scene.pixels.values, scene.window));
       if (scene.map) this.paintMap(scene.map);
     }
     this.draw();
@@ -101,15 +114,20 @@ class Stage {
     const down = interpolation(rows, this.scan.rows, OVERLAY_SIDE);
     const across = interpolation(columns, this.scan.columns, OVERLAY_SIDE);
     const cells = levels.subarray(index * rows.cells * columns.cells);
-    paint(this.overlay, OVERLAY_SIDE, OVERLAY_SIDE, (at) => {
-      const y = down[(at / OVERLAY_SIDE) | 0];
-      const x = across[at % OVERLAY_SIDE];
-      const [upper, lower] = [y[0] * columns.cells, y[2] * columns.cells];
-      const level =
-        y[1] * (x[1] * cells[upper + x[0]] + x[3] * cells[upper + x[2]]) +
-        y[3] * (x[1] * cells[lower + x[0]] + x[3] * cells[lower + x[2]]);
-      return this.colours[Math.min(255, Math.round(255 * gain * level))];
+    const colours = new Uint32Array(OVERLAY_SIDE ** 2);
+    const line = new Float32Array(columns.cells);
+    down.forEach(([upper, upperWeight, lower, lowerWeight], row) => {
+      for (let cell = 0; cell < line.length; cell++) {
+        const [above, below] = [upper * line.length + cell, lower * line.length + cell];
+        line[cell] = 255 * gain * (upperWeight * cells[above] + lowerWeight * cells[below]);
+      }
+      for (let column = 0; column < OVERLAY_SIDE; column++) {
+        const x = across[column];
+        const level = Math.min(255, x[1] * line[x[0]] + x[3] * line[x[2]] + 0.5);
+        colours[row * OVERLAY_SIDE + column] = this.colours[level | 0];
+      }
     });
+    paint(this.overlay, OVERLAY_SIDE, colours);
   }
 
   // It takes the scan's columns and rows to the canvas's CSS pixels.
@@ -125,10 +143,8 @@ class Stage {
 
   draw() {
     const { canvas, scene } = this;
-    canvas.width = canvas.clientWidth * devicePixelRatio;
-    canvas.height = canvas.clientHeight * devicePixelRatio;
+    const context = cleared(canvas, canvas.clientWidth * devicePixelRatio, canvas.clientHeight * devicePixelRatio);
     if (!scene) return;
-    const context = canvas.getContext("2d");
     const matrix = this.matrix;
     context.setTransform(new DOMMatrix().scale(devicePixelRatio).multiply(matrix));
     for (const picture of scene.map ? [this.grey, this.overlay] : [this.grey]) {

@@ -33,7 +33,7 @@ class Viewer {
     this.root = part("viewer");
     this.stage = new Stage(part("image"), palette, this);
     Object.assign(this, { order: [], openings: 0, drawings: 0, wheeled: 0 });
-    paint(part("palette"), palette.length, 1, (level) => this.stage.colours[level]);
+    paint(part("palette"), palette.length, this.stage.colours);
     this.root.addEventListener("keydown", (event) => this.onKey(event));
     part("display").addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
     part("display").addEventListener("pointerup", () => this.root.focus({ preventScroll: true }));

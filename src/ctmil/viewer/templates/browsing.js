@@ -113,8 +113,13 @@ class ServedViewer extends Viewer {
     history.replaceState(null, "", `#${new URLSearchParams(place)}`);
   }
 
+  // The server reads one scan at a time, so those that were passed over are never asked for.
   async load(number) {
-    const { record, ...state } = await (await ask(`scans/${number}`)).json();
+    const opening = this.openings;
+    await this.loading?.catch(() => null);
+    if (opening !== this.openings) throw new Error("Another scan was chosen.");
+    this.loading = ask(`scans/${number}`);
+    const { record, ...state } = await (await this.loading).json();
     return { ...record, state, blocks: new Map(), path: `scans/${number}` };
   }
 
@@ -143,7 +148,7 @@ class ServedViewer extends Viewer {
     const block = await this.block(scan, Math.floor(index / slices));
     this.fetchAhead(scan);
     const start = (index % slices) * size;
-    return { values: block.subarray(start, start + size), width: scan.columns, height: scan.rows };
+    return { values: block.subarray(start, start + size), width: scan.columns };
   }
 
   block(scan, at) {

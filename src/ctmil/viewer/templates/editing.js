@@ -55,7 +55,7 @@ class EditingViewer extends ServedViewer {
 
   showScan(scan, wanted) {
     this.relabel(scan);
-    this.say("");
+    if (!part("saved").className) this.say("");
     super.showScan(scan, wanted);
   }
 

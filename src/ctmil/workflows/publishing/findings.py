@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ctmil.cohort import Case
@@ -97,11 +98,5 @@ def _judge(
     }
     if not outlines and case.labels[at] != 0:
         return unknown
-    count, matches = match_lesions(candidates, outlines, case.summary.shape)
-
-    def lacks_outline(index: int) -> bool:
-        positive = case.slice_labels is not None and case.slice_labels[index, at] == 1
-        return positive and index not in outlines
-
-    pairs = zip(candidates, matches, strict=True)
-    return count, [None if lacks_outline(one.peak_index) else match for one, match in pairs]
+    positive = [] if case.slice_labels is None else np.flatnonzero(case.slice_labels[:, at] == 1)
+    return match_lesions(candidates, outlines, case.summary.shape, {*map(int, positive)})
