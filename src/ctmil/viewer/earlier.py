@@ -15,13 +15,14 @@ import pandas as pd
 from ctmil.cohort import words
 from ctmil.config.inputs import Target
 from ctmil.errors import InputError
+from ctmil.evaluation.runs import read_run_table
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.report.viewer import Layer, Record, describe_case, palette, predicted_layer
 from ctmil.scans import Scan, ScanSummary, summarise
 from ctmil.scans.limits import refusing
 from ctmil.viewer.archive import Entry, Index, given_labels
 from ctmil.viewer.locating import changed
-from ctmil.viewer.results import SliceTable, read_results, settings_of
+from ctmil.viewer.results import SliceTable, settings_of
 
 if TYPE_CHECKING:
     from ctmil.model import Model, Prediction
@@ -37,7 +38,7 @@ _NO_MAP = (
 class EarlierRun:
     def __init__(self, folder: Path, slices: SliceTable) -> None:
         self._folder, self._slices = folder, slices
-        scans = read_results(folder / "scans.csv").dropna(subset="probability")
+        scans = read_run_table(folder, "scans.csv").dropna(subset="probability")
         self._rows = dict(iter(scans.groupby("scan", sort=False)))
         settings = settings_of(folder)
         targets = _targets(scans["target"].unique().tolist())

@@ -7,23 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ctmil.cohort.formulas import unescaped
 from ctmil.config.inputs import Reading
 from ctmil.config.loading import load_settings
 from ctmil.config.settings import Settings
-from ctmil.scans.limits import refusing
-
-_TEXT = ("scan", "patient", "target", "warning", "sop_instance_uid")
-
-
-def read_results(path: Path) -> pd.DataFrame:
-    with refusing(path, "it is damaged"):
-        text = dict.fromkeys(_TEXT, object)
-        table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""])
-    for name in table.columns.intersection(["scan", "patient", "target"]):
-        spellings = {cell: unescaped(cell) for cell in table[name].dropna().unique()}
-        table[name] = table[name].map(spellings)
-    return table
+from ctmil.evaluation.runs import read_run_table
 
 
 def settings_of(folder: Path, reading: Reading = Reading()) -> Settings:  # noqa: B008
@@ -37,7 +24,7 @@ class SliceTable:
     """It reads `slices.csv` when it is first needed, since that can have millions of rows."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / "slices.csv"
+        self._folder = folder
 
     def rows(self, scan: str) -> list[pd.DataFrame]:
         """Returns the scan's rows for each output."""
@@ -58,7 +45,7 @@ class SliceTable:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        return read_results(self._path)
+        return read_run_table(self._folder, "slices.csv")
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:

@@ -20,11 +20,6 @@ _NOT_SCORED = "This scan served only for training, so no model that never saw it
 
 class Run:
     def __init__(self, folder: Path, scans: Path | None = None) -> None:
-        if not (folder / "scans.csv").is_file():
-            raise InputError(
-                f"{folder}: holds no scans.csv. Give the folder that train, evaluate or predict "
-                "wrote, once that has finished."
-            )
         self.folder, self._slices = folder, SliceTable(folder)
         self._source = (
             Archive(folder) if (folder / ARCHIVE).exists() else EarlierRun(folder, self._slices)

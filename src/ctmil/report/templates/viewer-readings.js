@@ -13,10 +13,9 @@ function imageName({ images }, index) {
 }
 
 function showReadings(viewer) {
-  const { scan, layer, index, mapKind } = viewer;
+  const { scan, layer, index, map, mapKind } = viewer;
   const [level, width] = viewer.window.map(Math.round);
   const relative = part("relative").checked;
-  const map = layer.maps[mapKind];
   part("slice-name").textContent = imageName(scan, index);
   part("top-slice").hidden = index !== viewer.topSlice();
   const plain = viewer.window === EIGHT_BIT;
@@ -41,7 +40,8 @@ function showReadings(viewer) {
   const count = scan.numbers.length;
   const notes = [
     scan.shown.length < count && `This page holds ${scan.shown.length} of the ${count} slices.`,
-    scored && !map && scan.pictures && "This page has no room for this target's map.",
+    scored && !layer.peaks && "This model scores whole slices, so it has no map.",
+    layer.peaks && !map && scan.pictures && "This page has no room for this target's map.",
     !scan.sided && "These files do not record left and right.",
   ];
   part("warning").hidden = !scan.warning;

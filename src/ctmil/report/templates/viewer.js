@@ -60,6 +60,11 @@ class Viewer {
     return part("show-attention").checked && this.layer.maps.attention ? "attention" : "evidence";
   }
 
+  // A model that scores whole slices has flat maps, which would only hide the image.
+  get map() {
+    return this.layer.peaks && this.layer.maps[this.mapKind];
+  }
+
   listButton(number, row, severalTargets) {
     const button = make("button", "", isWrong(row) ? "wrong" : "");
     button.append(make("span", row.name), make("span", outcome(row)));
@@ -244,7 +249,7 @@ class Viewer {
     if (drawing !== this.drawings) return;
     part("message").textContent = pixels.message ?? "";
     if (pixels.message) return this.stage.show(null);
-    const map = part("show-map").checked && this.layer.maps[this.mapKind];
+    const map = part("show-map").checked && this.map;
     const gain = map && (part("relative").checked ? 1 : map.top) / map.steps;
     const shown = map && { ...map, gain, index: this.index };
     this.stage.show({ pixels, window: this.window, map: shown, marks: this.marks() });
