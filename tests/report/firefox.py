@@ -29,7 +29,8 @@ def firefox_page(width, height):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         # Remote control also switches off updates and telemetry. Offline, only loopback works.
         flags = ["--headless", "--offline", "--profile", profile, "--remote-debugging-port=0"]
-        process = subprocess.Popen([firefox, *flags], stderr=subprocess.DEVNULL)
+        quiet = subprocess.DEVNULL
+        process = subprocess.Popen([firefox, *flags], stdout=quiet, stderr=quiet)
         try:
             announcement = Path(profile) / "WebDriverBiDiServer.json"
             port = json.loads(_until(lambda: announcement.exists() and announcement.read_text()))

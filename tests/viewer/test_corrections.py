@@ -2,7 +2,9 @@
 
 import csv
 import random
+import re
 import shlex
+import shutil
 from urllib.parse import urlencode
 
 import numpy as np
@@ -102,6 +104,7 @@ def test_random_changes_are_read_back_as_they_are_shown(scans, run, tmp_path, se
     restarted, saved = Corrections(Run(folder)), folder / "corrections"
     cohort = read_back(scans, saved / "slices.csv", config=saved / "config.toml")
     assert cohort.outputs == ("kind=+cyst", "kind=mass", "kind=normal", "@bleed")
+    assert len({case.patient for case in cohort.cases}) == len(cohort.cases)
     assert not [problem for problem in cohort.problems if "left out." in problem.message]
     cases = {case.name: case for case in cohort.cases}
     for number, entry in enumerate(opened.index.entries):
@@ -143,6 +146,27 @@ def test_a_box_drawn_in_the_browser_is_of_the_target_that_is_shown(run, tmp_path
         page.wait_for_selector("#boxes button", state="detached")
     boxes = pd.read_csv(folder / "corrections" / "boxes.csv", dtype=str)
     assert boxes[["scan", "target"]].to_numpy().tolist() == [["000", "kind=mass"]]
+
+
+@pytest.mark.parametrize("with_model", [True, False])
+def test_an_earlier_run_keeps_its_classes_and_the_meaning_of_an_inverted_column(
+    scans, run, tmp_path, with_model
+):
+    """Release 0.2.1 wrote no archive, and called an inverted target by its column."""
+    folder = copy_of(run, tmp_path)
+    (folder / "viewer.zip").unlink()
+    if with_model:
+        for path in (folder / name for name in ("scans.csv", "slices.csv", "model/model.json")):
+            path.write_text(re.sub("'?@bleed", "No_Bleed", path.read_text()))
+    else:
+        shutil.rmtree(folder / "model")
+    with client(folder, scans) as own:
+        assert len(own.scan("-7")["record"]["layers"]) == 4
+        own.change("=1+1", "slice", target=1, value=1, index=0)
+    table = pd.read_csv(folder / "corrections" / "labels.csv").set_index("scan")
+    table = table.loc[["'=1+1", "'-7", NAMES[2]]]
+    assert table["Bleed" if with_model else "'@bleed"].tolist() == [1, 1, 0]
+    assert table["kind"].tolist() == ["normal", "'+cyst", "mass"]
 
 
 def test_the_tables_need_no_option_and_count_a_removed_label(phantoms, tiny_run, tmp_path):

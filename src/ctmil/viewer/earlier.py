@@ -86,7 +86,8 @@ class EarlierRun:
         slices: Sequence[pd.DataFrame],
     ) -> "Prediction":
         """Only the fold that never saw the patient may draw the map."""
-        if summary.content_hash not in model.config.seen_scans:
+        # A model with one fold has a fixed test set, of whose scans it holds no hashes.
+        if len(model.config.folds) > 1 and summary.content_hash not in model.config.seen_scans:
             raise changed(name)
         rows = self._rows[name]
         prediction = model.of_fold(int(rows["fold"].iloc[0])).predict(scan)

@@ -32,6 +32,7 @@ class Tables:
         self._headings = [target.column for target in self._targets]
         # A patient's label goes in a table of its own, where it is not taken for each scan's.
         self._patients: dict[str, list[str]] = {}
+        self._patient_cells = _distinct(one.columns.get("patient", "") for one in run.index.entries)
         self._of_scans = [] if run.index.by_patient else self._headings
         self._classes = [_class_cells(target) for target in self._targets]
         self._rows: dict[str, tuple[str, str, str]] = {}
@@ -48,7 +49,10 @@ class Tables:
     ) -> None:
         earlier = self._run.index.corrections.get(entry.name, (0, 0, 0))
         totals = [now + before or "" for now, before in zip(counts, earlier, strict=True)]
-        others = [entry.columns[name] for name in self._columns]
+        columns = dict(entry.columns)
+        if "patient" in columns:
+            columns["patient"] = self._patient_cells[columns["patient"]]
+        others = [columns[name] for name in self._columns]
         marked = sorted({index for own in annotations for index in own.slices})
         needed = marked or any(own.boxes for own in annotations)
         cells = self._run.slice_cells(entry) if needed else []
@@ -67,7 +71,7 @@ class Tables:
         ]
         labels = self._cells(own.label for own in annotations)
         if self._run.index.by_patient:
-            self._patients[entry.columns["patient"]], labels = labels, []
+            self._patients[columns["patient"]], labels = labels, []
         self._add(entry.name, [*labels, *others, *totals], slices, boxes)
 
     def files(self) -> dict[str, str | None]:
@@ -118,6 +122,18 @@ class Tables:
         except InputError:
             # The run's method cannot learn from boxes, so the default one takes its place.
             return load_settings(changes=own.model_dump(include=_KEPT) | changes)
+
+
+def _distinct(patients: Iterable[str]) -> dict[str, str]:
+    """Patients who are named after the scans `7` and `007` would be one patient in a table."""
+    cells, taken = {}, set()
+    for patient in dict.fromkeys(patients):
+        cell = patient
+        while words.identifier(cell) in taken:
+            cell += " other"
+        taken.add(words.identifier(cell))
+        cells[patient] = cell
+    return cells
 
 
 def _class_cells(target: Target) -> Sequence[str]:

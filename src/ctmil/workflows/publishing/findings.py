@@ -98,5 +98,6 @@ def _judge(
     }
     if not outlines and case.labels[at] != 0:
         return unknown
-    positive = [] if case.slice_labels is None else np.flatnonzero(case.slice_labels[:, at] == 1)
-    return match_lesions(candidates, outlines, case.summary.shape, {*map(int, positive)})
+    labels = np.zeros(0) if case.slice_labels is None else case.slice_labels[:, at]
+    positive = np.flatnonzero(labels == 1).tolist()
+    return match_lesions(candidates, outlines, case.summary.shape, positive)
