@@ -72,7 +72,10 @@ def tested(phantoms, tiny_run, tmp_path_factory):
     new = ctmil.predict(tiny_run.out, scans, out=folder / "new").scans.set_index("scan")
     # Every label is set against the decision, so that the page cannot hold all the errors.
     (1 - new.predicted).rename("lesion").to_csv(folder / "t.csv")
-    return ctmil.evaluate(tiny_run.out, scans, folder / "t.csv", out=folder / "out")
+    boxes = pd.DataFrame({"scan": tiny_run.scans.scan, "slice": 4, "top": 1, "left": 1})
+    boxes.assign(bottom=4, right=4).to_csv(folder / "boxes.csv", index=False)
+    options = {"out": folder / "out", "boxes": folder / "boxes.csv"}
+    return ctmil.evaluate(tiny_run.out, scans, folder / "t.csv", **options)
 
 
 def test_finding_a_scan_and_looking_at_it(tested, tiny_run):
@@ -121,6 +124,13 @@ def test_finding_a_scan_and_looking_at_it(tested, tiny_run):
         assert len({*seen, picture(page)}) == 4
         page.go_back()
         page.wait_for_selector(f"#case-name:text-is('{first}')")
+
+        page.reload()
+        for name in tested.scans.query("predicted == 0").scan[-3:]:
+            page.goto(f"{own.link}#scan={name}")
+            page.wait_for_selector(f"#case-name:text-is('{name}')")
+            assert page.inner_text("#slice-name") == "Image 4 (5 of 6)"
+            assert page.is_checked("#relative") and float(page.inner_text("#scale-top")) < 1
 
 
 def test_the_reports_viewer_leaves_the_page_its_wheel_and_keys(tested, tiny_run):
