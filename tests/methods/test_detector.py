@@ -38,7 +38,7 @@ def test_a_bright_cell_lights_its_own_place_on_the_detectors_map(cell):
     head.cell.weight[0, 11] = head.readout.weight[0, 0] = 1
     images = torch.zeros(1, 1, 64, 64, dtype=torch.uint8)
     images[..., 16 * cell[0] : 16 * cell[0] + 16, 16 * cell[1] : 16 * cell[1] + 16] = 255
-    assert divmod(int(head.cells(head.forward_features(encoder(images))).argmax()), 4) == cell
+    assert divmod(int(head.cells(head.forward_features(encoder(images)), None).argmax()), 4) == cell
 
 
 def test_the_overview_is_ridge_regression_on_the_known_labels():

@@ -62,7 +62,7 @@ def test_lesions_are_planted_only_where_no_target_has_a_finding(slice_labelled):
     healthy, other_finding, unknown = (Case([a, *NORMAL]) for a in (0, 1, np.nan))
     ill = Case([0, *TUMOUR], [[np.nan, *kind] for kind in (NORMAL, TUMOUR, UNKNOWN, TUMOUR)])
     slices = dict.fromkeys([healthy, other_finding, unknown, ill, Case([0, *BLEED])], np.arange(4))
-    assert clear_rows(slices, tasks) == [*((healthy, row) for row in range(4)), (ill, 0)]
+    assert clear_rows(slices, tasks, 0.1) == [*((healthy, row) for row in range(4)), (ill, 0)]
 
 
 def test_a_scan_is_normal_only_if_none_of_its_slices_shows_a_finding():

@@ -16,7 +16,7 @@ def migrate_config(old: dict[str, Any]) -> dict[str, Any]:
         "format": 3,
         "trunk": {key: old["trunk"][key] for key in TrunkConfig.model_fields},
         "method": old["network"]["pooling"],
-        "architecture": old["network"],
+        "architecture": old["network"] | {"legacy": True},
         "smooth_slices": old["network"]["smooth_slices"],
         "backgrounds": [None] * len(old["targets"]),
         "folds": [fold | {"slice_labelled": old["slice_labelled"]} for fold in old["folds"]],

@@ -90,7 +90,8 @@ def _box(cells: Sequence[str], shape: Sequence[int], output: str | None, where: 
         # An edge one past the image is how many tools write a box that reaches its border.
         if 0 <= top <= bottom <= rows and 0 <= left <= right <= columns:
             top, left = min(top, rows - 1), min(left, columns - 1)
-            return Outline(top, left, bottom - top + 1, right - left + 1, None, output)
+            height, width = min(bottom + 1, rows) - top, min(right + 1, columns) - left
+            return Outline(top, left, height, width, None, output)
     raise InputError(
         f"{where}: {quoted(cells)} is not a box within the scan's {rows}×{columns} pixels. "
         "Give top, left, bottom and right as pixel indices, counted from 0."

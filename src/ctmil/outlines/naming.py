@@ -53,7 +53,11 @@ class Naming:
         for case, cell, _ in named:
             cells[case.name].append(cell)
         summaries = {case.name: case.summary for case, _, _ in named}
-        places = place_slices(cells, summaries, self._numbers, source)
+        # Outlines skip slices, so the lack of a slice 0 says nothing of how they count.
+        dicom = any(summary.sop_instance_uids for summary in summaries.values())
+        places = place_slices(
+            cells, summaries, self._numbers or (None if dicom else "file"), source
+        )
         for case, cell, where in named:
             if cell not in places[case.name]:
                 reason = no_such_slice(case.name, [cell], case.summary, self._numbers)

@@ -36,6 +36,15 @@ class Outline:
     def as_box(self) -> Self:
         return replace(self, bits=None)
 
+    def as_lesion(self) -> Self:
+        """The corners of a box are rarely lesion, so a box becomes the ellipse within it."""
+        if self.bits is not None:
+            return self
+        down, across = (
+            (np.arange(side) + 0.5) * 2 / side - 1 for side in (self.height, self.width)
+        )
+        return replace(self, bits=np.packbits(np.hypot(down[:, None], across) <= 1).tobytes())
+
     def paint(self, mask: Mask) -> None:
         part = mask[self.top : self.top + self.height, self.left : self.left + self.width]
         if self.bits is None:

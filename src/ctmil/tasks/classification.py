@@ -15,7 +15,7 @@ from ctmil.evaluation.performance import measure_classes, measure_output
 from ctmil.evaluation.results import Performance
 from ctmil.tasks.calibration import Calibration, Sample
 from ctmil.tasks.platt import fit_platt, fit_softmax
-from ctmil.tasks.task import Labels, Loss, Mask, Task
+from ctmil.tasks.task import Labels, Loss, Mask, Pool, Task, mean_of_highest
 
 
 def task_for(target: Target, span: slice, slice_labelled: bool, background: int | None) -> Task:
@@ -102,9 +102,9 @@ class Multiclass(Classification):
             return logits
         return self._with_background(logits - logits[:, self.background, None])
 
-    def pool_slices(self, logits: Tensor) -> Tensor:
+    def pool_slices(self, logits: Tensor, pool: Pool = mean_of_highest) -> Tensor:
         """Every scan has some normal slices, so a scan is normal only if it shows no finding."""
-        pooled = super().pool_slices(logits)
+        pooled = super().pool_slices(logits, pool)
         return pooled if self.background is None else self._with_background(pooled)
 
     def suspicion(self, logits: Tensor, label: Labels) -> Tensor:

@@ -21,7 +21,14 @@ Mask = NDArray[np.bool_]
 Loss = Callable[[Tensor, Tensor], Tensor]
 """A loss takes logits and labels, both [row, output]."""
 
+Pool = Callable[[Tensor], Tensor]
+"""A pooling turns [slice, output] into [output]."""
+
 TOP_SLICES = 3
+
+
+def mean_of_highest(logits: Tensor) -> Tensor:
+    return logits.topk(torch.sym_min(TOP_SLICES, logits.shape[0]), dim=0).values.mean(dim=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +78,9 @@ class Task(ABC):
     def measure(self, rows: pd.DataFrame) -> dict[str, Performance]:
         """Returns figures by name, from the labelled rows of `scans.csv` or of `slices.csv`."""
 
-    def pool_slices(self, logits: Tensor) -> Tensor:
-        """A scan's logit is the mean of its highest slices'."""
-        count = torch.sym_min(TOP_SLICES, logits.shape[0])
-        return self.log_odds(logits).topk(count, dim=0).values.mean(dim=0)
+    def pool_slices(self, logits: Tensor, pool: Pool = mean_of_highest) -> Tensor:
+        """Returns a scan's logits, from those of its slices."""
+        return pool(self.log_odds(logits))
 
     def known_slices(self, case: Case) -> Labels:
         """Returns the table's slice labels. A scan without a finding has none in any slice."""
@@ -139,16 +145,11 @@ class Tasks:
         clear = [t.is_background(t.known_slices(case)) for t in self if t.has_background]
         return np.asarray(np.all(clear, axis=0) if clear else np.zeros(case.summary.shape[0], bool))
 
-    def is_clear(self, case: Case) -> bool:
-        """Tells whether the whole scan is known to show none of the findings."""
-        clear = [t.is_background(case.labels[t.span]) for t in self if t.has_background]
-        return bool(clear) and all(clear)
-
     def log_odds(self, logits: Tensor) -> Tensor:
         return torch.cat([task.log_odds(logits[:, task.span]) for task in self], dim=1)
 
-    def pool_slices(self, logits: Tensor) -> Tensor:
-        return torch.cat([task.pool_slices(logits[:, task.span]) for task in self])
+    def pool_slices(self, logits: Tensor, pool: Pool = mean_of_highest) -> Tensor:
+        return torch.cat([task.pool_slices(logits[:, task.span], pool) for task in self])
 
     def loss(self, training_labels: Tensor, balanced: bool) -> Loss:
         """Returns the loss averaged over the labelled rows and the tasks."""

@@ -1,25 +1,22 @@
 """The detector gives a logit for every cell of a fine map, beside an overview of the whole scan."""
 
 import math
-from collections.abc import Sequence
-from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctmil.methods.dense.spotter import Spotter, spot
 from ctmil.networks.chunks import FEATURE_CHUNK_SLICES, in_chunks
 from ctmil.networks.scaling import Scaling, feature_scale, scaled_linear
 from ctmil.runtime.device import Runtime
 from ctmil.tasks import Tasks
-from ctmil.training.member import Bag, MemberOutput, MILModel, stretch
+from ctmil.training.member import MemberOutput, MILModel, stretch
 
 # Where the logits for planted lesions start, since few cells have one.
-_RARE = -5.0
+RARE = -5.0
 _OWN_PRIOR = -3.0
 # Adam moves a parameter by about the learning rate a step, too little for the three priors.
-_PRIOR_PACE = 10
+PRIOR_PACE = 10
 _RIDGE_PER_FEATURE = 0.3
 
 
@@ -31,8 +28,7 @@ class Detector(MILModel):
 
         log(e^(own + π₀) + e^(d + shift + π₁) + e^(l + shift + π₂))
 
-    so it starts as "either kind of lesion", and the labels decide which of the three it is. With a
-    spotter, the three are interpolated to its finer cells, and its logits are added to d and l. A
+    so it starts as "either kind of lesion", and the labels decide which of the three it is. A
     slice's logit is the log of the mean exponential over its cells.
     """
 
@@ -41,9 +37,7 @@ class Detector(MILModel):
     overview_weight: Tensor
     overview_bias: Tensor
 
-    def __init__(
-        self, coarse: int, fine: int, outputs: int, width: int = 64, spotter: Spotter | None = None
-    ) -> None:
+    def __init__(self, coarse: int, fine: int, outputs: int, width: int = 64) -> None:
         super().__init__()
         self.coarse, self.fine, self.outputs = coarse, fine, outputs
         self.register_buffer("mean", torch.zeros(fine))
@@ -56,14 +50,6 @@ class Detector(MILModel):
         nn.init.zeros_(self.readout.weight)
         nn.init.zeros_(self.readout.bias)
         self.priors = nn.Parameter(torch.zeros(3, outputs))
-        self.spotter = spotter
-
-    @classmethod
-    def read_pixels(
-        cls, networks: Sequence[Self], bag: Bag, runtime: Runtime
-    ) -> Sequence[Tensor | None]:
-        spotters = [network.spotter for network in networks if network.spotter]
-        return spot(spotters, bag.images(), runtime) if spotters else [None] * len(networks)
 
     @torch.no_grad()
     def forward(
@@ -71,10 +57,9 @@ class Detector(MILModel):
     ) -> MemberOutput:
         with runtime.autocast():
             exponents = in_chunks(self.forward_features, maps, FEATURE_CHUNK_SLICES)
-        cells = self.cells(exponents, from_pixels)
-        slices = self.pool(cells)
+        cells, slices = self.score(exponents, from_pixels)
         return MemberOutput(
-            scan_logits=tasks.pool_slices(slices),
+            scan_logits=self.pool_scan(slices, tasks),
             overview=self.overview(maps),
             slice_logits=slices,
             # logsigmoid is exported as the log of a sigmoid, which ONNX rounds to 0 below -18.
@@ -89,25 +74,35 @@ class Detector(MILModel):
             [1, 1, self.outputs, self.outputs], -1
         )
         ways = torch.stack([own + _OWN_PRIOR, denser + shift, less_dense + shift], dim=-2)
-        return ways + _PRIOR_PACE * self.priors
+        return ways + PRIOR_PACE * self.priors
 
-    def cells(self, exponents: Tensor, spots: Tensor | None = None) -> Tensor:
+    def score(self, exponents: Tensor, spots: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Returns the logits of the cells and of the slices, as they are after training."""
+        cells = self.cells(exponents, spots)
+        return cells, self.pool(cells)
+
+    def cells(self, exponents: Tensor, spots: Tensor | None, mirrored: bool = False) -> Tensor:
         """Returns the logit of each cell, [slice, row, column, output]."""
-        if spots is None:
-            return exponents.logsumexp(dim=-2)
+        return exponents.logsumexp(dim=-2)
+
+    def with_evidence(self, exponents: Tensor, evidence: Tensor) -> Tensor:
+        """Returns finer cells, with [slice, 2, output, row, column] added to d and l."""
         ways = exponents.flatten(3).permute(0, 3, 1, 2).contiguous()
-        ways = functional.interpolate(ways, spots.shape[2:], mode="bilinear")
-        # How far below rare the spotter's logits fall is chance, and differs between seeds.
-        evidence = functional.pad((spots - _RARE).clamp(min=-2), (0, 0, 0, 0, 1, 0))
-        ways = ways.unflatten(1, (3, self.outputs)) + evidence[:, :, None]
+        ways = functional.interpolate(ways, evidence.shape[3:], mode="bilinear")
+        # How far below rare a spotter's logits fall is chance, and differs between seeds.
+        evidence = functional.pad(evidence.clamp(min=-2), (0, 0, 0, 0, 0, 0, 1, 0))
+        ways = ways.unflatten(1, (3, self.outputs)) + evidence
         return torch.logsumexp(ways, dim=1).permute(0, 2, 3, 1)
+
+    def pool_scan(self, slices: Tensor, tasks: Tasks) -> Tensor:
+        return tasks.pool_slices(slices)
 
     def pool(self, cells: Tensor) -> Tensor:
         return cells.logsumexp(dim=(1, 2)) - math.log(cells.shape[1] * cells.shape[2])
 
     def planted_logits(self, maps: Tensor) -> Tensor:
         """Returns [slice, row, column, 2]: that a cell was made denser, and less dense."""
-        return self._read(maps)[..., :2] + _RARE
+        return self._read(maps)[..., :2] + RARE
 
     def overview(self, maps: Tensor) -> Tensor:
         """Returns a linear score of one scan's summary for each output."""

@@ -1,7 +1,7 @@
 """The default method is built, fitted and described here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,18 @@ from torch import Tensor
 from ctmil.cohort import Case
 from ctmil.config.settings import USUAL_EPOCHS, Settings, Training
 from ctmil.methods.dense.detector import Detector
-from ctmil.methods.dense.objective import DenseObjective, clear_rows
+from ctmil.methods.dense.fitting import choose_shares, fit_spotter
+from ctmil.methods.dense.legacy import LegacyDetector
+from ctmil.methods.dense.objective import DenseObjective
+from ctmil.methods.dense.planting import KINDS
 from ctmil.methods.dense.settings import DenseArchitecture
-from ctmil.methods.dense.spotter import CELL_SIDE, Spotter
-from ctmil.methods.dense.spotting import SpotterObjective, train_spotter
+from ctmil.methods.dense.spotter import CELL_SIDE
+from ctmil.methods.dense.spotting_detector import SpottingDetector
+from ctmil.methods.dense.supervision import findings
 from ctmil.methods.dense.views import Canvases, LesionCells, WithLesions
 from ctmil.methods.method import Encoding, Method
 from ctmil.networks import Encoder
 from ctmil.preprocessing.crop import Grid
-from ctmil.runtime.tensors import on_cpu
-from ctmil.tasks import Tasks
 from ctmil.training.member import Member
 from ctmil.training.objective import TrainingData
 from ctmil.training.sources import BagSource
@@ -28,7 +30,8 @@ from ctmil.training.trainer import Trainer
 from ctmil.wording import counted
 
 _DEFAULT_WIDTH = 64
-_SPOTTER_STEPS = (400, 1500)
+_SPOTTER_STEPS = (600, 1200)
+_SPOTTER_SHARE_OF_WORK = 0.75
 _PLANTED_SLICES = 2500
 
 
@@ -37,6 +40,10 @@ class DenseMethod(Method):
 
     architecture_type = DenseArchitecture
     architecture: DenseArchitecture
+
+    def __init__(self, network: Mapping[str, Any]) -> None:
+        super().__init__(network)
+        self._legacy = bool(network.get("legacy"))
 
     @classmethod
     def resolve(cls, settings: Settings, cases: Sequence[Case]) -> dict[str, Any]:
@@ -54,9 +61,10 @@ class DenseMethod(Method):
 
     def build(self, encoder: Encoder, outputs: int) -> Detector:
         shape, fine = self.architecture, encoder.fine_features
-        spotter = Spotter(encoder.channels).requires_grad_(False) if shape.spotter else None
-        width = shape.width or _DEFAULT_WIDTH
-        return Detector(encoder.features - 4 * fine, fine, outputs, width, spotter)
+        sizes = encoder.features - 4 * fine, fine, outputs, shape.width or _DEFAULT_WIDTH
+        if not shape.spotter:
+            return Detector(*sizes)
+        return (LegacyDetector if self._legacy else SpottingDetector)(*sizes, encoder.channels)
 
     def locate_cells(self, encoder: Encoder) -> Grid:
         """Planted masks teach the detector to answer for the pixels under each cell."""
@@ -78,12 +86,10 @@ class DenseMethod(Method):
         detector, lesions = member.network, _lesions(data.source, trainer.settings)
         assert isinstance(detector, Detector)
         self.standardise(member, data)
-        if lesions and (spotter := detector.spotter):
-            canvases, tasks = lesions.source.source, member.tasks
-            weights = trainer.once(lambda: _fit_spotter(spotter, canvases, tasks, data, trainer))
-            spotter.load_state_dict(weights)
-        objective = DenseObjective(member, data, trainer.settings, trainer.rng, lesions)
-        trainer.fit(objective, 1 / 2 if detector.spotter else 1)
+        if lesions and isinstance(detector, SpottingDetector):
+            _fit_with_spotter(member, lesions, data, trainer)
+        else:
+            trainer.fit(DenseObjective(member, data, trainer.settings, trainer.rng, lesions))
 
         def summarise(case: Case) -> Tensor:
             return detector.summarise(data.source.load(case).features(member.encoder)).cpu()
@@ -97,14 +103,17 @@ class DenseMethod(Method):
         return DenseObjective(member, data, trainer.settings, trainer.rng, None)
 
     def describe_network(self, encoding: Encoding) -> str:
+        spotter, pooled = self.architecture.spotter, "the mean of its three highest slices'"
+        if spotter and not self._legacy:
+            pooled = "a softmax-weighted mean of its slices'"
         sentences = [
             f"{encoding.clause}. From its finer feature maps and local histograms of grey values, "
             "a two-layer convolutional network gave a logit for each position.",
-            self.architecture.spotter
-            * "To these were added the logits of a small convolutional network on the pixels, "
-            "trained only to outline synthetic lesions in training slices.",
-            "Positions were pooled by log-sum-exp within slices, and a scan's logit was the mean "
-            "of its three highest slices'.",
+            spotter * "To these were added the logits of a small U-Net on the pixels.",
+            f"Positions were pooled by log-sum-exp within slices, and a scan's logit was {pooled}.",
+            (spotter and not self._legacy)
+            * "Each slice's logit was blended with the U-Net's own, by a share chosen in inner "
+            "validation.",
             self.architecture.overview
             * "A ridge regression on a summary of the scan's features was added, with a weight "
             "chosen in inner validation.",
@@ -114,9 +123,14 @@ class DenseMethod(Method):
 
     def describe_training(self, settings: Training) -> str:
         sentences = [
-            "Where a scan had no slice labels, all its slices counted as negative if it was "
-            f"negative, and its highest-scoring {settings.positive_share:.0%} as positive if not; "
-            "its three highest slices had extra weight.",
+            self.architecture.spotter
+            * "The U-Net was trained first, with AdamW on crops: to outline synthetic lesions in "
+            "training slices, and then real lesions. These were given by the training patients' "
+            "outlines where there were any, and otherwise by its own peaks in positive slices.",
+            "For the two-layer network, where a scan had no slice labels, all its slices counted "
+            "as negative if it was negative, and its highest-scoring "
+            f"{settings.positive_share:.0%} as positive if not; its three highest slices had extra "
+            "weight.",
             bool(settings.planted_per_scan)
             * "The two-layer network also learned to outline synthetic lesions.",
             self.architecture.overview
@@ -137,14 +151,30 @@ def _lesions(source: BagSource, settings: Training) -> LesionCells | None:
     return LesionCells(WithLesions(Canvases(settings.planted_per_scan)), cells)
 
 
-def _fit_spotter(
-    spotter: Spotter, canvases: Canvases, tasks: Tasks, data: TrainingData, trainer: Trainer
-) -> dict[str, Tensor]:
-    stored, store = data.source.images(canvases), data.source.store
-    slices = {case: canvases.slices(case) for case in data.training}
-    rows = [(stored[case], row) for case, row in clear_rows(slices, tasks, whole_scans=True)]
-    rng = np.random.default_rng([0, *trainer.seed_keys])
-    objective = SpotterObjective(spotter, rows, store.recipe.windows, store.runtime, rng)
-    steps = trainer.settings.spotter_steps or 1
-    train_spotter(objective, steps, lambda share: trainer.advance(share / 2))
-    return on_cpu(spotter.state_dict())
+def _fit_with_spotter(
+    member: Member, lesions: LesionCells, data: TrainingData, trainer: Trainer
+) -> None:
+    network = member.network
+    assert isinstance(network, SpottingDetector)
+    canvases, runtime = lesions.source.source, data.source.store.runtime
+
+    def advance(share: float) -> None:
+        trainer.advance(share * _SPOTTER_SHARE_OF_WORK)
+
+    weights, kinds = trainer.once(lambda: fit_spotter(member, canvases, data, trainer, advance))
+    network.spotter.load_state_dict(weights)
+    network.is_finding.copy_(torch.from_numpy(findings(member.tasks)))
+    network.confined.fill_(data.source.store.recipe.within)
+    network.prefer([KINDS[kind].denser for kind in kinds])
+    objective = DenseObjective(member, data, trainer.settings, trainer.rng, lesions)
+    trainer.fit(objective, 1 - _SPOTTER_SHARE_OF_WORK)
+
+    def both_logits(case: Case) -> tuple[Tensor, Tensor]:
+        bag = data.source.load(case)
+        (spots,) = network.read_pixels([network], bag, runtime)
+        maps = bag.features(member.encoder).to(runtime.device)
+        alone = network(maps, spots, member.tasks, runtime).slice_logits
+        return alone.cpu(), network.pool_spots(spots).cpu()
+
+    logits = dict(zip(data.validation, trainer.map(both_logits, data.validation), strict=True))
+    network.spotter_share.copy_(choose_shares(network, member.tasks, logits))

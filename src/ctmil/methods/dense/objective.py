@@ -10,9 +10,11 @@ from torch.nn import functional
 
 from ctmil.cohort import Case
 from ctmil.config.settings import Training
-from ctmil.methods.dense.detector import Detector
-from ctmil.methods.dense.spotter import spot
-from ctmil.methods.dense.views import LesionCells
+from ctmil.methods.dense.detector import PRIOR_PACE, RARE, Detector
+from ctmil.methods.dense.planting import on_cells
+from ctmil.methods.dense.spotting_detector import SpottingDetector
+from ctmil.methods.dense.supervision import outline_masks
+from ctmil.methods.dense.views import COARSE_COVER, LesionCells
 from ctmil.tasks import TOP_SLICES, Labels, Tasks
 from ctmil.training.bags import Batch
 from ctmil.training.member import Member, smooth
@@ -21,6 +23,8 @@ from ctmil.training.objective import BagObjective, TrainingData, labels_of
 _PLANTED_PER_STEP = 16
 _PLANTED_WEIGHT = 0.25
 _TOP_WEIGHT = 0.3
+_SIDE_PENALTY = 0.02
+_LEAST_CLEAR_SHARE = 0.1
 
 
 class DenseObjective(BagObjective):
@@ -39,12 +43,26 @@ class DenseObjective(BagObjective):
         if lesions:
             inputs = source.inputs(lesions.source)
             cells = {case: source.images(lesions)[case].read() for case in cases}
-            rows = clear_rows({case: lesions.source.slices(case) for case in cases}, member.tasks)
+            rows = clear_rows(
+                {case: lesions.source.slices(case) for case in cases},
+                member.tasks,
+                _LEAST_CLEAR_SHARE,
+            )
             self.planted = [(inputs[case], row, cells[case]) for case, row in rows]
-        if spotter := self.detector.spotter:
+        if isinstance(self.detector, SpottingDetector):
             for case in [*cases, *self.validation.cases]:
-                (spots,) = spot([spotter], source.images()[case].read(), self.runtime)
-                self.spots[case] = spots.to("cpu", self.runtime.dtype)
+                (spots,) = self.detector.read_pixels(
+                    [self.detector], source.load(case), self.runtime
+                )
+                # Half the resolution teaches as well, at a quarter of the cost.
+                self.spots[case] = functional.max_pool2d(spots.cpu(), 2)
+        grid = [2 * count for count in source.encoder.map_shape]
+        self.outlines: dict[tuple[Case, int], Tensor] = {}
+        for case in cases:
+            for index in case.outlines:
+                masks = outline_masks(case, index, source.images()[case], member.tasks)
+                cover = on_cells(torch.from_numpy(masks)[None] / 255, grid, COARSE_COVER)
+                self.outlines[case, index] = cover[0].permute(1, 2, 0)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         losses = super().losses(batch)
@@ -66,12 +84,25 @@ class DenseObjective(BagObjective):
         if self.spots:
             spots = torch.cat([self.spots[bag.case][bag.start :][: len(bag)] for bag in batch])
             spots = spots.to(features).flip([-1] * mirrored)
-        logits = self.detector.pool(self.detector.cells(features, spots))
+        logits = self.detector.pool(self.detector.cells(features, spots, mirrored))
         loss = self.slice_loss(logits, self.on_device(of_slices))
         for slices, labels in zip(logits.split(list(map(len, batch))), of_scans, strict=True):
             if not np.isnan(labels).all():
                 loss = loss + self._scan_loss(smooth(slices, 0.25), labels) / len(batch)
-        return loss
+        if isinstance(self.detector, SpottingDetector):
+            loss = loss + _SIDE_PENALTY * PRIOR_PACE * self.detector.side.abs().mean()
+        return loss + self._outline_loss(features, batch, mirrored)
+
+    def _outline_loss(self, exponents: Tensor, batch: Batch, mirrored: bool) -> Tensor | float:
+        """The detector has to find the outlines without the spotter, which knows them by heart."""
+        places = [(bag.case, bag.start + at) for bag in batch for at in range(len(bag))]
+        if not (rows := [row for row, place in enumerate(places) if place in self.outlines]):
+            return 0
+        truth = torch.stack([self.outlines[places[row]] for row in rows]).flip([2] * mirrored)
+        truth = truth.to(exponents.device)
+        logits = torch.stack([exponents[row] for row in rows]).logsumexp(dim=-2) + RARE
+        losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
+        return (losses * (truth.amax(dim=(1, 2), keepdim=True) > 0)).sum() / len(places)
 
     def _scan_loss(self, logits: Tensor, labels: Labels) -> Tensor:
         """A scan without a finding teaches all its slices, and any other only its likeliest.
@@ -94,18 +125,15 @@ class DenseObjective(BagObjective):
 
 
 def clear_rows(
-    slices: Mapping[Case, NDArray[np.intp]], tasks: Tasks, whole_scans: bool = False
+    slices: Mapping[Case, NDArray[np.intp]], tasks: Tasks, least_share: float
 ) -> list[tuple[Case, int]]:
     """Returns those of the slices, by their place in each list, that are known to show no finding.
 
-    A real lesion beside a planted one would be taught as background. But too few clear slices teach
-    nothing, and then all will do. With `whole_scans`, clear scans alone serve if they suffice.
+    A real lesion beside a planted one would be taught as background. But too few clear slices may
+    not show the organ at all, and then every slice will do.
     """
-    rows, clear, in_clear_scans = (list[tuple[Case, int]]() for _ in range(3))
+    rows, clear = list[tuple[Case, int]](), list[tuple[Case, int]]()
     for case, chosen in slices.items():
-        own = [(case, int(row)) for row in np.flatnonzero(tasks.clear_slices(case)[chosen])]
+        clear += [(case, int(row)) for row in np.flatnonzero(tasks.clear_slices(case)[chosen])]
         rows += [(case, row) for row in range(len(chosen))]
-        clear += own
-        in_clear_scans += own * (whole_scans and tasks.is_clear(case))
-    shares = ((in_clear_scans, 1 / 3), (clear, 1 / 10), (rows, 0))
-    return next(some for some, least in shares if len(some) >= least * len(rows))
+    return clear if len(clear) >= least_share * len(rows) else rows

@@ -1,125 +1,120 @@
-"""Made-up lesions are planted in real slices, to teach a network what "unlike its tissue" means.
+"""Made-up lesions in real slices teach a network what "unlike its organ" means.
 
-A lesion is a patch of an organ that is denser or less dense than the rest: a lump within it, or a
-layer along its edge. An organ is a large region that the first window shows in shades of grey.
-Lengths are in pixels of an image of side 256, and scale with the image.
+A lesion is a lump within an organ, or a layer along its edge. Lengths are in pixels of an image of
+side 256, and scale with the image.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
 from ctmil.config.windows import Window
-
-_SIDE = 256
-_GREY = (20, 217)
-_LEAST_ORGAN = 0.025
-"""An organ covers at least this share of the image."""
-_DEPTH_STEPS = 4
-"""Depth is counted in this many steps to a pixel."""
-_RIM = 3
-_DENSER, _LESS_DENSE = (0.12, 0.5), (-0.35, -0.12)
-"""These changes are shares of the first window's width."""
-_DENSER_SHARE = 0.7
-_LAYER_SHARE = 0.45
-
-
-def organ_depth(grey: Tensor) -> Tensor:
-    """Returns how far inside an organ each pixel of one 8-bit image lies, and 0 outside."""
-    values = functional.interpolate(grey[None, None].float(), _SIDE, mode="bilinear")[0, 0].numpy()
-    cores, _ = ndimage.label(ndimage.minimum_filter((values > _GREY[0]) & (values < _GREY[1]), 4))
-    large = np.bincount(cores.ravel()) >= _LEAST_ORGAN * values.size
-    # In a lung window the air around the patient is grey too, and it reaches the corners.
-    large[[0, *cores[[3, 3, -4, -4], [3, -4, 3, -4]]]] = False
-    depth = ndimage.distance_transform_edt(ndimage.maximum_filter(large[cores], 6))
-    steps = torch.from_numpy((depth * _DEPTH_STEPS).clip(0, 255).astype(np.uint8))
-    return functional.interpolate(steps[None, None], grey.shape, mode="nearest-exact")[0, 0]
+from ctmil.methods.dense.organs import DEPTH_STEPS, SIDE
 
 
 @dataclass(frozen=True)
-class Site:
-    """A lesion is to be here. One that is outside every organ comes to nothing."""
+class Kind:
+    name: str
+    organ: int
+    """It lies in this channel of `organ_depths`."""
+    contrast: tuple[float, float]
+    """It differs from its organ by this share of the first window's width."""
+    radius: tuple[float, float]
+    layer_share: float
 
-    centre: NDArray[np.int64]
-    layer: bool
+    @property
+    def denser(self) -> bool:
+        return self.contrast[0] > 0
 
-    @classmethod
-    def draw(cls, depth: Tensor, rng: np.random.Generator) -> Self:
-        layer, sparse = rng.random() < _LAYER_SHARE, depth.numpy()[::2, ::2]
-        deep = sparse >= _RIM * _DEPTH_STEPS
-        places = np.flatnonzero((sparse > 0) ^ deep if layer else deep)
-        place = places[rng.integers(len(places))] if len(places) else rng.integers(sparse.size)
-        return cls(2 * np.array(divmod(place, sparse.shape[1])), layer)
+
+KINDS = (
+    Kind("denser than a solid organ", 0, (0.12, 0.5), (2.5, 26), 0.45),
+    Kind("less dense than a solid organ", 0, (-0.45, -0.08), (2, 22), 0.2),
+    Kind("denser than an air-filled organ", 1, (0.15, 0.6), (2.5, 16), 0),
+)
+LEAST_HOLLOW = 0.025
+"""Air-filled organs get lesions if they cover this share of the slices, as sinuses do not."""
+_KEPT_TEXTURE = 25
+"""Within a lesion, the organ's noise survives up to this many grey levels. Its vessels do not."""
+DEEP = 10 * DEPTH_STEPS
+"""Lesions are as likely at this depth as at any greater one, and rarer towards the edge."""
 
 
 @dataclass(frozen=True)
 class Planted:
     images: Tensor
-    """[image, channel, side, side], from 0 to 255."""
+    """They are [image, channel, side, side], from 0 to 255."""
     masks: Tensor
-    """[image, 2, side, side], from 0 to 1: where it was made denser, and where less dense."""
+    """They are [image, 1, side, side], from 0 to 1. Where there is no organ they are empty."""
 
 
 def plant(
     images: Tensor,
     depths: Tensor,
-    sites: Sequence[Site],
+    kinds: NDArray[np.intp],
     size: int,
     windows: Sequence[Window],
     rng: np.random.Generator,
 ) -> Planted:
-    """Plants one lesion in each 8-bit image, which may be cut from a slice of side `size`."""
+    """Plants one lesion in each image, which may be a square cut from a slice of side `size`."""
     count, _, side, _ = images.shape
+    chosen, images = [KINDS[kind] for kind in kinds], images.float()
+    depth = depths[torch.arange(count), [kind.organ for kind in chosen], None].float()
 
     def uniform(low: float, high: float) -> Tensor:
         return draw_uniform(low, high, count, rng)
 
+    def between(ranges: Sequence[tuple[float, float]] | NDArray[np.float64]) -> Tensor:
+        low, high = torch.tensor(np.array(ranges), dtype=torch.float32).T.view(2, -1, 1, 1, 1)
+        return torch.lerp(low, high, uniform(0, 1))
+
     def log_uniform(low: float, high: float) -> Tensor:
         return uniform(math.log(low), math.log(high)).exp()
 
-    def noise(cells_in_slice: int) -> Tensor:
-        cells = 1 + math.ceil(cells_in_slice * side / size)
+    def noise(length: int) -> Tensor:
+        cells = max(2, side * SIDE // (size * length))
         values = torch.from_numpy(rng.standard_normal((count, 1, cells, cells), np.float32))
         return functional.interpolate(values, side, mode="bilinear")
 
-    centres = torch.from_numpy(np.stack([site.centre for site in sites]))
-    offsets = (torch.arange(side) - centres[..., None]) * (_SIDE / size)
+    is_layer = uniform(0, 1) < between([(kind.layer_share,) * 2 for kind in chosen])
+    offsets = (torch.arange(side) - _centres(depth, is_layer, rng)[..., None]) * (SIDE / size)
     down, across = offsets[:, :1, :, None], offsets[:, 1:, None]
-    grain = 0.2 * noise(9) + uniform(0, 0.15) * noise(40)
-    layer = log_uniform(3, 18) * (1 - (down**2 + across**2) / log_uniform(10, 70) ** 2 + grain)
-    angle, stretch = uniform(0, math.pi), uniform(1, 2.5)
+    mottle = noise(4)
+    grain = 0.2 * noise(12) + uniform(0, 0.15) * mottle
+    angle, stretch = uniform(0, math.pi), uniform(1, 1.5)
     along = (across * angle.cos() + down * angle.sin()) / stretch
-    beside = (down * angle.cos() - across * angle.sin()) * stretch.sqrt()
-    lump = (log_uniform(2.5, 26) * (1 + 1.5 * grain) - along.hypot(beside)) / uniform(0.5, 2)
-    layers = torch.tensor([site.layer for site in sites]).view(-1, 1, 1, 1)
-    inside = torch.where(layers, layer - depths / _DEPTH_STEPS, lump)
+    beside = (down * angle.cos() - across * angle.sin()) * stretch
+    radius = between(np.log([kind.radius for kind in chosen])).exp()
+    lump = radius * (1 + grain) - along.hypot(beside)
+    layer = log_uniform(3, 16) * (1 - (down**2 + across**2) / log_uniform(10, 60) ** 2 + grain)
+    inside = torch.where(is_layer, layer - depth / DEPTH_STEPS, lump) / log_uniform(0.4, 2)
     # Far outside, the sigmoid would give denormal numbers, on which a CPU crawls.
-    mask = inside.clamp_(min=-20).sigmoid_() * (depths > 0)
-    denser = uniform(0, 1) < _DENSER_SHARE
-    change = (
-        mask * torch.where(denser, uniform(*_DENSER), uniform(*_LESS_DENSE)) * (1 + 0.6 * grain)
-    )
-    before = images[:, :1] / 255
+    mask = inside.clamp_(min=-15).sigmoid_() * (depth > 0)
+
+    grey = images[:, :1]
+    host = (grey * mask).sum(dim=(2, 3), keepdim=True) / (mask.sum(dim=(2, 3), keepdim=True) + 1e-3)
+    contrast = (255 * between([kind.contrast for kind in chosen])).maximum(-0.85 * host)
+    local = functional.interpolate(functional.avg_pool2d(grey, 4), side, mode="bilinear")
+    lesion = host + contrast * (1 + uniform(0, 0.3) * mottle + 0.6 * grain)
+    change = lesion + (grey - local).clamp_(-_KEPT_TEXTURE, _KEPT_TEXTURE) - grey
+    change = mask * change * (change * contrast > 0)
     changes = [change] + [
-        _seen_in(other, before + change, windows[0]) - _seen_in(other, before, windows[0])
+        _seen_in(other, grey + change, windows[0]) - _seen_in(other, grey, windows[0])
         for other in windows[1:]
     ]
-    planted = (images + 255 * torch.cat(changes, dim=1)).clamp_(0, 255)
-    return Planted(planted, torch.cat([mask * denser, mask * ~denser], dim=1))
+    return Planted((images + torch.cat(changes, dim=1)).clamp_(0, 255), mask)
 
 
-def on_cells(masks: Tensor, cells: Sequence[int]) -> Tensor:
-    """A cell that is half covered counts in full, and so does the best cell of a small lesion."""
+def on_cells(masks: Tensor, cells: Sequence[int], full: tuple[float, float]) -> Tensor:
+    """A lesion's best cell counts in full, if the share of it that is covered lies in `full`."""
     cover = functional.adaptive_avg_pool2d(masks, (cells[0], cells[1]))
-    return (cover / cover.amax(dim=(2, 3), keepdim=True).clamp(0.05, 0.5)).clamp(max=1)
+    return (cover / cover.amax(dim=(2, 3), keepdim=True).clamp(*full)).clamp(max=1)
 
 
 def draw_uniform(low: float, high: float, count: int, rng: np.random.Generator) -> Tensor:
@@ -127,6 +122,17 @@ def draw_uniform(low: float, high: float, count: int, rng: np.random.Generator) 
     return torch.from_numpy(rng.uniform(low, high, (count, 1, 1, 1)).astype(np.float32))
 
 
+def _centres(depth: Tensor, is_layer: Tensor, rng: np.random.Generator) -> Tensor:
+    """Draws [image, 2]: a place inside the organ for a lump, and one at its edge for a layer."""
+    sparse = depth[..., 4:-4:2, 4:-4:2]
+    at_edge = (sparse > 0) * (1 + 50 * DEEP * (sparse <= 3 * DEPTH_STEPS))
+    chances = (torch.where(is_layer, at_edge, sparse.clamp(max=DEEP)) + 1e-6).flatten(1).cumsum(1)
+    drawn = torch.searchsorted(
+        chances, chances[:, -1:] * draw_uniform(0, 1, len(depth), rng)[:, 0, 0]
+    )
+    return 2 * torch.cat([drawn // sparse.shape[-1], drawn % sparse.shape[-1]], dim=1) + 4
+
+
 def _seen_in(window: Window, grey: Tensor, source: Window) -> Tensor:
-    hounsfield = source.level + (grey - 0.5) * source.width
-    return ((hounsfield - window.level) / window.width + 0.5).clamp(0, 1)
+    hounsfield = source.level + (grey / 255 - 0.5) * source.width
+    return 255 * ((hounsfield - window.level) / window.width + 0.5).clamp(0, 1)

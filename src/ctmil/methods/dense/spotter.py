@@ -1,89 +1,66 @@
-"""The spotter is a small network that sees what is denser or less dense than its surroundings."""
+"""The spotter is a small network that finds lesions in the pixels of one slice."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
-from ctmil.networks.chunks import in_chunks
-from ctmil.runtime.device import Runtime
-
-CELL_SIDE = 8
-_WIDTH = 32
-_WHITE = 245
+CELL_SIDE = 4
+_FINE, _MIDDLE, _COARSE = 32, 48, 64
 
 
 class Spotter(nn.Module):
-    """It takes `with_neighbours` of 8-bit images, and gives [slice, 2, row, column] at an eighth
-    of their size: the logits that a cell is a denser, and a less dense, lesion.
+    """It is a U-Net that takes `scale_pixels` of images, and gives [slice, output, row, column].
+
+    Each logit is for a cell of 4×4 pixels. It sees no other slice, so the thickness of the slices
+    does not matter to it. Batch norm serves in training only: `fused` folds it away.
     """
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, outputs: int, batch_norm: bool = False) -> None:
         super().__init__()
-        self.stem = nn.Sequential(_layer(6, 4, channels + 1), _layer(), _layer(4, 2))
-        self.near = _layer()
-        self.far = nn.Sequential(_layer(4, 2), _layer(), _layer())
-        self.join = _layer()
-        self.readout = nn.Conv2d(_WIDTH, 2, 1)
+
+        def layer(inputs: int, width: int, side: int = 3, stride: int = 1) -> nn.Module:
+            convolution = nn.Conv2d(
+                inputs, width, side, stride, (side - stride) // 2, bias=not batch_norm
+            )
+            norm = nn.BatchNorm2d(width) if batch_norm else nn.Identity()
+            return nn.Sequential(convolution, norm, nn.ReLU(inplace=True))
+
+        self.fine = nn.Sequential(layer(channels, _FINE, 6, CELL_SIDE), layer(_FINE, _FINE))
+        self.middle = nn.Sequential(layer(_FINE, _MIDDLE, 4, 2), layer(_MIDDLE, _MIDDLE))
+        self.coarse = nn.Sequential(
+            layer(_MIDDLE, _COARSE, 4, 2), layer(_COARSE, _COARSE), layer(_COARSE, _MIDDLE, 1)
+        )
+        self.join_middle = nn.Sequential(layer(_MIDDLE, _MIDDLE), layer(_MIDDLE, _FINE, 1))
+        self.join_fine = layer(_FINE, _FINE)
+        self.readout = nn.Conv2d(_FINE, outputs, 1)
         nn.init.constant_(self.get_parameter("readout.bias"), -4)
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.forward_scaled(_scale(images.to(self.readout.weight.device)))
-
-    def forward_scaled(self, scaled: Tensor) -> Tensor:
-        """Takes images that are scaled already, which several spotters can share."""
-        hidden = self.stem(scaled)
-        hidden = hidden + self.near(hidden)
-        hidden = hidden + functional.interpolate(self.far(hidden), hidden.shape[2:])
-        logits: Tensor = self.readout(self.join(hidden))
+    def forward(self, scaled: Tensor) -> Tensor:
+        fine = self.fine(scaled)
+        middle = self.middle(fine)
+        middle = middle + functional.interpolate(self.coarse(middle), middle.shape[2:])
+        fine = fine + functional.interpolate(self.join_middle(middle), fine.shape[2:])
+        logits: Tensor = self.readout(self.join_fine(fine))
         return logits.float()
 
-    @contextmanager
-    def with_batch_norm(self) -> Iterator[None]:
-        """Inside, it can be trained. Afterwards the statistics are fused into the convolutions."""
-        layers = [m for m in self.modules() if isinstance(m, nn.Sequential)]
-        layers = [layer for layer in layers if isinstance(layer[0], nn.Conv2d)]
-        for layer in layers:
-            layer.insert(1, nn.BatchNorm2d(_WIDTH, device=self.readout.weight.device))
-        yield
-        for layer in layers:
-            layer[0] = fuse_conv_bn_eval(layer[0].eval(), layer.pop(1).eval())  # type: ignore[type-var, arg-type]
+    def keep_outputs(self, outputs: Sequence[int]) -> None:
+        """Makes its new outputs copies of these present ones."""
+        for name, parameter in self.readout.named_parameters():
+            setattr(self.readout, name, nn.Parameter(parameter.detach()[list(outputs)]))
+
+    def fused(self) -> "Spotter":
+        """Returns a copy without batch norm that gives the same logits."""
+        fused = copy.deepcopy(self).eval()
+        for layer in list(fused.modules()):
+            if isinstance(layer, nn.Sequential) and isinstance(layer[1], nn.BatchNorm2d):
+                layer[0], layer[1] = fuse_conv_bn_eval(layer[0], layer[1]), nn.Identity()  # type: ignore[type-var]
+        return fused.requires_grad_(False)
 
 
-@torch.no_grad()
-def spot(spotters: Sequence[Spotter], images: Tensor, runtime: Runtime) -> Sequence[Tensor]:
-    """Returns each spotter's logits for one whole scan."""
-
-    def logits(chunk: Tensor) -> Tensor:
-        scaled = _scale(chunk.to(runtime.device)).to(runtime.dtype)
-        return torch.stack([spotter.forward_scaled(scaled) for spotter in spotters], dim=1)
-
-    with runtime.autocast():
-        chunk_slices = 2 * runtime.chunk_slices(images.shape[-1])
-        return in_chunks(logits, with_neighbours(images), chunk_slices).unbind(1)
-
-
-def with_neighbours(images: Tensor) -> Tensor:
-    """Adds two channels to a scan's images: 1 where the slice before, and after, is white.
-
-    A slice that grazes bone shows a bright smear, which only its neighbour tells from a lesion.
-    """
-    white = (images[:, :1] > _WHITE).to(images.dtype)
-    padded = torch.cat([white[:1], white, white[-1:]])
-    return torch.cat([images, padded[:-2], padded[2:]], dim=1)
-
-
-def _scale(images: Tensor) -> Tensor:
-    images = images.float()
-    beside = (images[:, -2:-1] + images[:, -1:]) * 2
-    scaled = torch.cat([images[:, :-2] * (4 / 255), beside], dim=1) - 1.6
-    return scaled.contiguous(memory_format=torch.channels_last)
-
-
-def _layer(side: int = 3, stride: int = 1, inputs: int = _WIDTH) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, _WIDTH, side, stride, (side - stride) // 2)
-    return nn.Sequential(convolution, nn.ReLU(inplace=True))
+def scale_pixels(images: Tensor) -> Tensor:
+    return (images.float() * (4 / 255) - 1.6).contiguous(memory_format=torch.channels_last)

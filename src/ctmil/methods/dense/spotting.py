@@ -1,131 +1,303 @@
-"""A spotter is trained on planted lesions alone."""
+"""A spotter learns planted lesions of every kind first, and then each finding itself."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from ctmil.config.windows import Window
-from ctmil.methods.dense.planting import Planted, Site, draw_uniform, on_cells, plant
-from ctmil.methods.dense.spotter import CELL_SIDE, Spotter
-from ctmil.runtime.cache import cache_path
+from ctmil.methods.dense.crops import cut, from_another_scanner
+from ctmil.methods.dense.examples import (
+    NOWHERE,
+    Example,
+    Flags,
+    Rows,
+    Slices,
+    false_alarms,
+    guessed_examples,
+    outlined_examples,
+    separation,
+)
+from ctmil.methods.dense.organs import SIDE
+from ctmil.methods.dense.planting import DEEP, KINDS, LEAST_HOLLOW, on_cells, plant
+from ctmil.methods.dense.spotter import Spotter, scale_pixels
 from ctmil.runtime.device import Runtime
 from ctmil.runtime.progress import Advance
-from ctmil.runtime.tensors import digest, read_if_whole, write_tensors
 from ctmil.training.loop import Objective, Schedule, fit
-from ctmil.training.store import Stored, read_parts
 
-Row = tuple[Stored, int]
-"""A row is a scan's `Canvases`, and one slice of them."""
+_CROPS, _HARD_CROPS = 32, 10
+_ROUND_STEPS = 200
+_POOL = 300
+"""A round holds this many slices of each sort in memory, however large the cohort.
 
-_CROPS_PER_STEP = 32
-_LEAST_CROP_SIDE = 32
-_PLANTED_SHARE = 0.8
-_HARD_CROPS = 8
-_HARD_PLACES = 600
-_ROUNDS = 4
-_LEARNING_RATE, _WEIGHT_DECAY = 4e-3, 0.05
+It holds fewer of larger images.
+"""
+_SEARCHED = 1200
+"""A round looks for its guesses in about this many slices."""
+_RATES, _WEIGHT_DECAY = (5e-3, 2e-3), 0.05
+_PIXEL_WEIGHT, _ALARM_WEIGHT = 5, 0.3
+
+
+@dataclass(frozen=True)
+class CanvasPool:
+    """Lesions are planted in these slices."""
+
+    read: Callable[[Rows], Tensor]
+    """It returns their images, each followed by the channels of `organ_depths`."""
+    clear: Flags
+    """It tells which of them are known to show no finding."""
+
+
+@dataclass(frozen=True)
+class Crops:
+    images: Tensor
+    masks: Tensor
+    """They are [crop, output, side, side], from 0 to 1."""
+    known: Tensor
+    """[crop, output] tells which masks teach."""
 
 
 @dataclass
-class SpotterObjective(Objective[Planted]):
+class SpotterTraining(Objective[Crops]):
     module: Spotter
-    rows: Sequence[Row]
+    """It has batch norm, and starts with an output for each kind of planted lesion."""
+    canvases: CanvasPool
     windows: Sequence[Window]
     runtime: Runtime
     rng: np.random.Generator
 
-    def rounds(self, steps: int) -> Iterator[Iterator[Planted]]:
-        """After the first, a quarter of each batch shows what the spotter last took for lesions."""
-        for index, some in enumerate(np.array_split(np.arange(steps), min(_ROUNDS, steps))):
-            hard = self._false_alarms() if index else []
-            yield islice(self._batches(hard), len(some))
+    def learn_planted(self, steps: int, advance: Advance) -> None:
+        """A third of each later batch shows what the spotter last took for lesions."""
 
-    def losses(self, batch: Planted) -> dict[str, Tensor]:
+        def rounds() -> Iterator[Iterator[Crops]]:
+            hard: list[Example] = []
+            for index, count in enumerate(_rounds(steps)):
+                (rows, pool), known = self._pool(), np.ones(len(KINDS), bool)
+                plain = _with_masks(pool[:, :-2], len(KINDS))
+                if index and len(clear := plain[self.canvases.clear[rows]]):
+                    hard = hard[::2] + self._false_alarms(clear, np.tile(known, (len(clear), 1)))
+                easy = self._anywhere(plain, np.tile(known, (len(plain), 1)))
+                yield self._batches(count, pool, np.arange(len(KINDS)), _CROPS // 2, [], hard, easy)
+
+        self._fit(rounds(), steps, _RATES[0], advance)
+
+    def choose_kinds(self, slices: Slices) -> list[int]:
+        """Each output starts from the kind of planted lesion that best tells its labels apart."""
+        lesions = slices.positive | slices.outlined | slices.suspected
+        negative = slices.sample(slices.negative, _SEARCHED // 2, self.rng, whole_scans=True)
+        rows = np.union1d(slices.sample(lesions, _SEARCHED // 2, self.rng), negative)
+        maps, kinds = self._maps(slices, rows), [0] * lesions.shape[1]
+        for output in np.flatnonzero(lesions[rows].any(axis=0)).tolist():
+            peaks = maps.amax(dim=(2, 3))
+            for at in np.flatnonzero(slices.outlined[rows, output]):
+                mask = torch.from_numpy(slices.outlines(rows[at])[output, None]).float()
+                outside = functional.adaptive_avg_pool2d(mask, maps.shape[-1]) == 0
+                peaks[at] = maps[at].masked_fill(outside, NOWHERE).amax(dim=(1, 2))
+            merits = [separation(slices, rows, output, own) for own in peaks.T.numpy()]
+            kinds[output] = int(np.argmax(np.array(merits) * self._plantable))
+        self.module.keep_outputs(kinds)
+        return kinds
+
+    def learn_findings(
+        self, slices: Slices, kinds: list[int], steps: int, advance: Advance
+    ) -> None:
+        """Real lesions join the planted ones, and false alarms come from all known slices."""
+
+        def rounds() -> Iterator[Iterator[Crops]]:
+            hard: list[Example] = []
+            known = slices.negative | slices.outlined
+            for count in _rounds(steps):
+                pool, rows = self._pool()[1], slices.sample(known, self._held, self.rng)
+                plain = _with_outlines(slices, rows)
+                hard = hard[::2] + self._false_alarms(plain, known[rows])
+                easy, real = self._anywhere(plain, known[rows]), self._lesions(slices)
+                planted = _CROPS // (8 if slices.outlined.any() else 4)
+                yield self._batches(count, pool, np.array(kinds), planted, real, hard, easy)
+
+        self._fit(rounds(), steps, _RATES[1], advance)
+
+    def losses(self, batch: Crops) -> dict[str, Tensor]:
+        """A crop with a lesion is judged by its overlap, and any other by its highest cell."""
+        device = self.runtime.device
         with self.runtime.autocast():
-            logits = self.module(batch.images)
-        cells = on_cells(batch.masks, logits.shape[2:]).to(logits.device)
-        return {"spotter": functional.binary_cross_entropy_with_logits(logits, cells)}
+            logits = self.module(scale_pixels(batch.images.to(device)))
+        truth, known = (
+            on_cells(batch.masks, logits.shape[2:], (0.3, 1)).to(device),
+            batch.known.to(device),
+        )
+        cells = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
+        found, size = logits.sigmoid(), truth.sum(dim=(2, 3))
+        overlap = (2 * (found * truth).sum(dim=(2, 3)) + 1) / (found.sum(dim=(2, 3)) + size + 1)
+        alarm = functional.softplus(logits.masked_fill(truth > 0.01, NOWHERE).amax(dim=(2, 3)))
+        shown, taught = known & (size > 0.5), known.sum().clamp(min=1)
+        rest = _PIXEL_WEIGHT * cells.mean(dim=(2, 3)) + _ALARM_WEIGHT * alarm * ~shown
+        missed = ((1 - overlap) * shown).sum() / shown.sum().clamp(min=1)
+        return {"spotter": missed + (rest * known).sum() / taught}
 
-    def _batches(self, hard: Sequence[tuple[Row, Site]]) -> Iterator[Planted]:
-        """Planting costs as much as a step, so each batch serves again as its mirror image."""
-        while True:
-            yield (batch := self._draw(hard))
-            yield Planted(batch.images.flip(-1), batch.masks.flip(-1))
+    def _fit(
+        self, rounds: Iterator[Iterator[Crops]], steps: int, rate: float, advance: Advance
+    ) -> None:
+        weights = self.module.parameters()
+        optimiser = torch.optim.AdamW(weights, rate, weight_decay=_WEIGHT_DECAY, fused=True)
+        fit(self, optimiser, rounds, Schedule(steps), advance)
 
-    def _draw(self, hard: Sequence[tuple[Row, Site]]) -> Planted:
-        rng, size = self.rng, self.rows[0][0].shape[-1]
-        side = max(size // 4, _LEAST_CROP_SIDE)
-        crops, sites = [], []
-        for index in range(_CROPS_PER_STEP):
-            if as_it_is := bool(hard) and index < _HARD_CROPS:
-                (stored, row), site = hard[int(rng.integers(len(hard)))]
-                canvas = stored.read(row, 1)[0]
-            else:
-                stored, row = self.rows[int(rng.integers(len(self.rows)))]
-                canvas, as_it_is = stored.read(row, 1)[0], rng.random() > _PLANTED_SHARE
-                anywhere = Site(rng.integers(size, size=2), False)
-                site = anywhere if as_it_is else Site.draw(canvas[-1], rng)
-            corner = (site.centre - rng.integers(side // 8, side - side // 8, 2)).clip(
-                0, size - side
+    def _batches(
+        self,
+        count: int,
+        pool: NDArray[np.uint8],
+        kinds: Rows,
+        planted: int,
+        real: list[Example],
+        hard: list[Example],
+        easy: list[Example],
+    ) -> Iterator[Crops]:
+        """`kinds` holds the kind of planted lesion that each output finds."""
+        rng, outputs = self.rng, len(kinds)
+        sites = {kind: _organ_sites(pool[:, KINDS[kind].organ - 2], rng) for kind in set(kinds)}
+        choices = [kind for kind in kinds if len(sites[kind]) and self._plantable[kind]]
+        planted *= bool(choices)
+        counts = [(_CROPS // 2 - planted) * bool(real), _HARD_CROPS * bool(hard)]
+        counts.append(_CROPS - planted - sum(counts))
+        drawn = [
+            _draw(some, (count, n), rng)
+            for some, n in zip((real, hard, easy), counts, strict=True)
+            if some
+        ]
+        for step in range(count):
+            images, masks, known = [], [], []
+            if examples := [example for some in drawn for example in some[step]]:
+                crops = cut(
+                    [e.canvas for e in examples], np.array([e.place for e in examples]), rng
+                )
+                images.append(crops[:, :-outputs])
+                masks.append(crops[:, -outputs:] / 255)
+                known.append(np.stack([example.known for example in examples]))
+            if planted:
+                own = rng.choice(choices, planted)
+                places = np.stack([sites[kind][rng.integers(len(sites[kind]))] for kind in own])
+                crops = cut([pool[at] for at in places[:, 0]], places[:, 1:], rng)
+                made = plant(crops[:, :-2], crops[:, -2:], own, pool.shape[-1], self.windows, rng)
+                same, denser = own[:, None] == kinds, np.array([kind.denser for kind in KINDS])
+                known.append(same | (denser[own, None] != denser[kinds]))
+                images.append(made.images)
+                masks.append(made.masks * torch.from_numpy(same)[..., None, None])
+            if not images:
+                continue
+            varied = from_another_scanner(torch.cat(images), rng)
+            yield Crops(varied, torch.cat(masks), torch.from_numpy(np.concatenate(known)))
+
+    @cached_property
+    def _held(self) -> int:
+        size = self.canvases.read(np.array([0])).shape[-1]
+        return max(_CROPS, min(_POOL, _POOL * SIDE**2 // size**2))
+
+    @cached_property
+    def _plantable(self) -> Flags:
+        rows = np.arange(len(self.canvases.clear))
+        hollow = self.canvases.read(rows[:: -(-len(rows) // self._held)])[:, -1].numpy()
+        return np.array([not kind.organ or (hollow > 0).mean() >= LEAST_HOLLOW for kind in KINDS])
+
+    def _pool(self) -> tuple[Rows, NDArray[np.uint8]]:
+        rows = self.rng.permutation(len(self.canvases.clear))[: self._held]
+        return rows, self.canvases.read(rows).numpy()
+
+    def _lesions(self, slices: Slices) -> list[Example]:
+        """Each output gets an equal share, and its outlines at least half of that."""
+        unplaced = (slices.positive | slices.suspected) & ~slices.outlined
+        searched = slices.sample(unplaced, _SEARCHED, self.rng)
+        outlined = slices.sample(slices.outlined, 2 * self._held, self.rng)
+        maps, canvases, examples = (
+            self._maps(slices, searched),
+            _with_outlines(slices, outlined),
+            [],
+        )
+        for output in range(unplaced.shape[1]):
+            groups = []
+            if (own := slices.outlined[outlined, output]).any():
+                groups.append(
+                    outlined_examples(slices, outlined[own], output, canvases[own], self.rng)
+                )
+            if (own := unplaced[searched, output]).any():
+                groups.append(guessed_examples(slices, searched[own], output, maps[own, output]))
+            for group in filter(None, groups):
+                total = len(groups) * sum(example.chance for example in group)
+                examples += [replace(example, chance=example.chance / total) for example in group]
+        return examples
+
+    def _false_alarms(self, canvases: NDArray[np.uint8], known: Flags) -> list[Example]:
+        if not len(canvases):
+            return []
+        outputs, examples = known.shape[1], []
+        maps = self._spot([torch.from_numpy(canvases[:, :-outputs])])
+        for at, output in np.argwhere(canvases[:, -outputs:].any(axis=(2, 3))):
+            mask = torch.from_numpy(canvases[at, output - outputs, None]).float()
+            near = functional.max_pool2d(
+                functional.adaptive_avg_pool2d(mask, maps.shape[-1]), 5, 1, 2
             )
-            crops.append(canvas.numpy()[:, corner[0] :, corner[1] :][:, :side, :side])
-            crops[-1][-1] *= not as_it_is
-            sites.append(Site(site.centre - corner, site.layer))
-        batch = torch.from_numpy(np.stack(crops))
-        planted = plant(batch[:, :-3], batch[:, -1:], sites, size, self.windows, rng)
-        images = torch.cat([_from_another_scanner(planted.images, rng), batch[:, -3:-1]], dim=1)
-        return Planted(images, planted.masks)
+            maps[at, output].masked_fill_(near[0] > 0, NOWHERE)
+        for output, own in enumerate(map(np.flatnonzero, known.T)):
+            alarms = false_alarms(maps[own, output], self._held) if len(own) else []
+            examples += [Example(canvases[own[at]], place, known[own[at]]) for at, place in alarms]
+        return examples
+
+    def _anywhere(self, canvases: NDArray[np.uint8], known: Flags) -> list[Example]:
+        """Places are drawn where the slices are not black."""
+        if not len(known):
+            return []
+        places = _organ_sites((canvases[:, 0] > 8) * np.uint8(DEEP), self.rng)
+        return [Example(canvases[at], (row, column), known[at]) for at, row, column in places]
+
+    def _maps(self, slices: Slices, rows: Rows) -> Tensor:
+        return self._spot(
+            slices.read(rows[at : at + self._held]) for at in range(0, len(rows), self._held)
+        )
 
     @torch.no_grad()
-    def _false_alarms(self) -> list[tuple[Row, Site]]:
-        self.module.eval()
-        chunk, parts = self.runtime.chunk_slices(self.rows[0][0].shape[-1]), []
-        for start in range(0, len(self.rows), chunk):
-            canvases = read_parts([(*row, 1) for row in self.rows[start : start + chunk]])
-            with self.runtime.autocast():
-                parts.append(self.module(canvases[:, :-1]).amax(dim=1).cpu())
-        self.module.train()
-        logits = torch.cat(parts)
-        peaks = logits.where(logits == functional.max_pool2d(logits, 5, 1, 2), -torch.inf)
-        highest = peaks.flatten().topk(min(_HARD_PLACES, len(self.rows))).indices.numpy()
-        places = np.stack(np.unravel_index(highest, logits.shape), axis=1)
-        return [
-            (self.rows[at[0]], Site(at[1:] * CELL_SIDE + CELL_SIDE // 2, False)) for at in places
-        ]
+    def _spot(self, parts: Iterable[Tensor]) -> Tensor:
+        spotter, maps = self.module.fused(), []
+        for images in parts:
+            for chunk in images.split(self.runtime.chunk_slices(images.shape[-1])):
+                with self.runtime.autocast():
+                    maps.append(spotter(scale_pixels(chunk.to(self.runtime.device))).cpu())
+        return torch.cat(maps) if maps else torch.empty(0)
 
 
-def train_spotter(objective: SpotterObjective, steps: int, advance: Advance) -> None:
-    """No label is used but to choose the slices, so runs share the result through the cache."""
-    spotter, rows = objective.module, [(stored.path.name, row) for stored, row in objective.rows]
-    start = (digest(spotter.state_dict()), objective.rng.bit_generator.state)
-    entry = cache_path("encoders", start, rows, steps, str(objective.runtime))
-    if saved := read_if_whole(entry):
-        spotter.load_state_dict(saved.tensors)
-        advance(1)
-        return
-    with spotter.requires_grad_().with_batch_norm():
-        optimiser = torch.optim.AdamW(
-            spotter.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY, fused=True
-        )
-        fit(objective, optimiser, objective.rounds(steps), Schedule(steps), advance)
-    write_tensors(entry, spotter.requires_grad_(False).state_dict())
+def _rounds(steps: int) -> list[int]:
+    return [len(some) for some in np.array_split(np.arange(steps), -(-steps // _ROUND_STEPS))]
 
 
-def _from_another_scanner(images: Tensor, rng: np.random.Generator) -> Tensor:
-    """Varies contrast, sharpness and noise, so that the spotter cannot lean on a lesion's seams."""
+def _draw(
+    examples: list[Example], shape: tuple[int, int], rng: np.random.Generator
+) -> list[list[Example]]:
+    chances = np.array([example.chance for example in examples], float)
+    drawn = rng.choice(len(examples), shape, p=chances / chances.sum())
+    return [[examples[at] for at in step] for step in drawn]
 
-    def uniform(low: float, high: float) -> Tensor:
-        return draw_uniform(low, high, len(images), rng)
 
-    images = torch.where(images < 250, images * uniform(0.8, 1.25), images).clamp_(max=255)
-    padded = functional.pad(images, [1] * 4, "replicate")
-    rows = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
-    blurred = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
-    noise = torch.from_numpy(rng.random(images.shape, np.float32)) - 0.5
-    grain = (noise * uniform(0, 44) + uniform(-15, 15)) * ((blurred > 12) & (blurred < 250))
-    return (images.lerp(blurred, uniform(-0.5, 1)) + grain).clamp_(0, 255)
+def _organ_sites(depths: NDArray[np.uint8], rng: np.random.Generator) -> Rows:
+    """Draws [site, 3]: slices, rows and columns inside the organs. There may be none."""
+    chances = np.minimum(depths[:, 2::4, 2::4], DEEP).astype(float)
+    if not chances.any():
+        return np.empty((0, 3), np.intp)
+    drawn = rng.choice(chances.size, 2000, p=chances.ravel() / chances.sum())
+    slices, rows, columns = np.unravel_index(drawn, chances.shape)
+    return np.stack([slices, 4 * rows + 2, 4 * columns + 2], axis=1)
+
+
+def _with_masks(images: NDArray[np.uint8], outputs: int) -> NDArray[np.uint8]:
+    return np.pad(images, [(0, 0), (0, outputs), (0, 0), (0, 0)])
+
+
+def _with_outlines(slices: Slices, rows: Rows) -> NDArray[np.uint8]:
+    if not len(rows):
+        return np.empty((0, 0, 0, 0), np.uint8)
+    outputs = slices.outlined.shape[1]
+    canvases = _with_masks(slices.read(rows).numpy(), outputs)
+    for at in np.flatnonzero(slices.outlined[rows].any(axis=1)):
+        canvases[at, -outputs:] = slices.outlines(rows[at])
+    return canvases

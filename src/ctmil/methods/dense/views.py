@@ -8,14 +8,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ctmil.cohort import Case
-from ctmil.methods.dense.planting import Site, on_cells, organ_depth, plant
-from ctmil.methods.dense.spotter import with_neighbours
+from ctmil.methods.dense.organs import organ_depths
+from ctmil.methods.dense.planting import KINDS, LEAST_HOLLOW, on_cells, plant
 from ctmil.preprocessing.prepare import Recipe
+
+COARSE_COVER = (0.05, 0.5)
+_SOLID_ONLY, _WITH_LUNG = (0.7, 0.3, 0), (0.35, 0.25, 0.4)
+"""These are the chances of the `KINDS`."""
 
 
 @dataclass(frozen=True)
 class Canvases:
-    """Lesions are planted in up to `count` slices: `with_neighbours`, and then `organ_depth`."""
+    """Lesions are planted in up to `count` slices, each followed by its `organ_depths`."""
 
     count: int
     title = "slices for planting"
@@ -26,9 +30,9 @@ class Canvases:
         return _generator(case).permutation(case.summary.shape[0])[: self.count]
 
     def make(self, images: Tensor, case: Case, recipe: Recipe) -> Tensor:
-        chosen = with_neighbours(images)[self.slices(case)]
-        depths = torch.stack([organ_depth(image[0]) for image in chosen])
-        return torch.cat([chosen, depths[:, None]], dim=1)
+        chosen = images[self.slices(case)]
+        depths = torch.stack([organ_depths(image[0]) for image in chosen])
+        return torch.cat([chosen, depths], dim=1)
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,10 @@ class WithLesions:
         rng, made = _generator(case), []
         for index in range(self.source.count):
             canvas = images[index % len(images), None].flip([-1] * (rng.random() < 0.5))
-            sites = [Site.draw(canvas[0, -1], rng)]
-            planted = plant(canvas[:, :-3], canvas[:, -1:], sites, recipe.size, recipe.windows, rng)
-            made.append(torch.cat([planted.images, 255 * planted.masks], dim=1).round().byte())
+            kind = rng.choice(len(KINDS), 1, p=_WITH_LUNG if _shows_lung(canvas) else _SOLID_ONLY)
+            planted = plant(canvas[:, :-2], canvas[:, -2:], kind, recipe.size, recipe.windows, rng)
+            masks = [255 * planted.masks * (KINDS[kind[0]].denser == one) for one in (True, False)]
+            made.append(torch.cat([planted.images, *masks], dim=1).round().byte())
         return torch.cat(made)
 
 
@@ -60,7 +65,11 @@ class LesionCells:
     title = "planted masks"
 
     def make(self, images: Tensor, case: Case, recipe: Recipe) -> Tensor:
-        return on_cells(images[:, -2:] / 255, self.cells).permute(0, 2, 3, 1)
+        return on_cells(images[:, -2:] / 255, self.cells, COARSE_COVER).permute(0, 2, 3, 1)
+
+
+def _shows_lung(canvas: Tensor) -> bool:
+    return float((canvas[:, -1] > 0).float().mean()) >= LEAST_HOLLOW
 
 
 def _generator(case: Case) -> np.random.Generator:

@@ -1,0 +1,102 @@
+"""The default network joins a detector on the trunk's maps with a spotter on the pixels."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ctmil.methods.dense.detector import PRIOR_PACE, RARE, Detector
+from ctmil.methods.dense.spotter import CELL_SIDE, Spotter, scale_pixels
+from ctmil.networks.chunks import in_chunks
+from ctmil.runtime.device import Runtime
+from ctmil.tasks import Tasks
+from ctmil.training.member import Bag
+
+_OUTSIDE = -12.0
+"""A cell outside the organ has this logit, and the spotter gives no other cell one as low."""
+_OTHER_KIND = -3
+_SHARPNESS = 4
+_MIDLINE_SHARPNESS = 8
+_SCAN_TEMPERATURE = 2
+
+
+class SpottingDetector(Detector):
+    """The spotter's logit for an output is added to both of the detector's kinds of lesion.
+
+    The detector knows more of the surroundings, but with few patients it learns them by heart. So
+    the result is blended with the spotter's own, by a share that inner validation decides.
+    """
+
+    spotter_share: Tensor
+    is_finding: Tensor
+    """It is False for a class such as "normal", which has no lesion to spot."""
+    confined: Tensor
+    """It is True if a pixel of 0 lies outside the organ."""
+
+    def __init__(self, coarse: int, fine: int, outputs: int, width: int, channels: int) -> None:
+        super().__init__(coarse, fine, outputs, width)
+        self.spotter = Spotter(channels, outputs).requires_grad_(False)
+        self.side = nn.Parameter(torch.zeros(outputs))
+        self.register_buffer("spotter_share", torch.zeros(outputs))
+        self.register_buffer("is_finding", torch.ones(outputs, dtype=torch.bool))
+        self.register_buffer("confined", torch.zeros(1, dtype=torch.bool))
+
+    @classmethod
+    @torch.no_grad()
+    def read_pixels(cls, networks: Sequence[Self], bag: Bag, runtime: Runtime) -> Sequence[Tensor]:
+        def logits(chunk: Tensor) -> Tensor:
+            chunk = chunk.to(runtime.device)
+            scaled = scale_pixels(chunk).to(runtime.dtype)
+            black = functional.avg_pool2d(chunk[:, :1].float(), CELL_SIDE) == 0
+            return torch.stack([one._spot(scaled, black) for one in networks], dim=1)
+
+        images = bag.images()
+        with runtime.autocast():
+            return in_chunks(logits, images, runtime.chunk_slices(images.shape[-1])).unbind(1)
+
+    def cells(self, exponents: Tensor, spots: Tensor | None, mirrored: bool = False) -> Tensor:
+        """A bias for the patient's side follows the anatomy into a mirror image.
+
+        Mirroring would otherwise contradict a label such as "left lung".
+        """
+        assert spots is not None
+        spots = spots.float()
+        across = torch.linspace(-1, 1, exponents.shape[2], device=exponents.device)
+        side = (across * (-_MIDLINE_SHARPNESS if mirrored else _MIDLINE_SHARPNESS)).tanh()
+        exponents = exponents + side[:, None, None] * (PRIOR_PACE * self.side)
+        cells = self.with_evidence(exponents, (spots - RARE)[:, None].expand(-1, 2, -1, -1, -1))
+        return torch.where(spots.permute(0, 2, 3, 1) > _OUTSIDE, cells, _OUTSIDE)
+
+    def score(self, exponents: Tensor, spots: Tensor | None) -> tuple[Tensor, Tensor]:
+        cells, slices = super().score(exponents, spots)
+        assert spots is not None
+        own, share = spots.float().permute(0, 2, 3, 1), self.spotter_share
+        return cells + share * (own - cells), slices + share * (self.pool_spots(spots) - slices)
+
+    @torch.no_grad()
+    def prefer(self, denser: Sequence[bool]) -> None:
+        """Starts each output from the one kind of planted lesion that its labels have chosen."""
+        for output, own in enumerate(denser):
+            self.priors[2 if own else 1, output] = _OTHER_KIND / PRIOR_PACE
+
+    def pool_spots(self, spots: Tensor) -> Tensor:
+        """Returns [slice, output]: little more than the peak, so that a small lesion counts."""
+        return (_SHARPNESS * spots.float()).logsumexp(dim=(2, 3)) / _SHARPNESS * self.is_finding
+
+    def pool_scan(self, slices: Tensor, tasks: Tasks) -> Tensor:
+        return tasks.pool_slices(slices, soft_maximum)
+
+    def _spot(self, scaled: Tensor, black: Tensor) -> Tensor:
+        logits = self.spotter(scaled).clamp(min=_OUTSIDE + 1)
+        logits = torch.where(self.is_finding[:, None, None], logits, RARE)
+        return torch.where(black & self.confined, _OUTSIDE, logits).to(scaled.dtype)
+
+
+def soft_maximum(logits: Tensor) -> Tensor:
+    """Returns the mean of [slice, output], in which higher slices weigh exponentially more.
+
+    Cutting every slice into thinner ones leaves it as it is, unlike the mean of the highest three.
+    """
+    return ((logits / _SCAN_TEMPERATURE).softmax(dim=0) * logits).sum(dim=0)
