@@ -22,6 +22,7 @@ from ctmil.networks import (
     WindowLSTM,
 )
 from ctmil.networks.head import Context
+from ctmil.preprocessing.crop import WHOLE_SLICE, Grid
 from ctmil.training.bags import Batch
 from ctmil.training.member import Member
 from ctmil.training.objective import BagObjective, TrainingData, labels_of
@@ -62,7 +63,10 @@ class AttentionMethod(Method):
         for name, parameter in head.pooling.named_parameters():
             if shape.neutral_start and not name.startswith("gates"):
                 nn.init.zeros_(parameter)
-        return AttentionMIL(head, self.attention_layers)
+        return AttentionMIL(head, self.attention_layers, shape.locate)
+
+    def locate_cells(self, encoder: Encoder) -> Grid:
+        return super().locate_cells(encoder) if self.architecture.locate else WHOLE_SLICE
 
     def fit(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
         self.standardise(member, data)

@@ -16,11 +16,13 @@ from ctmil.training.member import MemberOutput, MILModel, stretch
 
 
 class AttentionMIL(MILModel):
-    def __init__(self, head: Head, attention_layers: tuple[str, ...]) -> None:
+    def __init__(self, head: Head, attention_layers: tuple[str, ...], locates: bool) -> None:
         """The parameters whose names contain one of `attention_layers` learn at their own rate."""
         super().__init__()
         self.head, self.attention_layers = head, attention_layers
-        self.looks_across_slices, self.maps_by_gradient = bool(head.context), head.whole_slices
+        self.locates = locates
+        self.looks_across_slices = bool(head.context)
+        self.maps_by_gradient = head.whole_slices and locates
 
     def forward_features(self, maps: Tensor) -> Tensor:
         return self.head.forward_features(maps)
@@ -46,8 +48,8 @@ class AttentionMIL(MILModel):
         of_slices = spread_windows(salience.logsumexp(dim=1), maps.shape[0])
         if by_gradient:
             heat = torch.stack([_grad_cam(logit, maps) for logit in explained], dim=-1)
-        elif self.maps_by_gradient:
-            heat = torch.ones_like(of_slices)[:, None, None]
+        elif self.maps_by_gradient or not self.locates:
+            heat, weights = torch.ones_like(of_slices)[:, None, None], weights.sum(1, keepdim=True)
         else:
             heat = salience.softmax(dim=1).unflatten(1, maps.shape[1:3])
         scan = scan_logits(result, [maps.shape[0]], tasks)[0]

@@ -22,6 +22,8 @@ class AttentionArchitecture(Architecture):
     attention_width: PositiveInt = 128
     neutral_start: bool = False
     """The network starts from even attention and zero logits."""
+    locate: bool = True
+    """The maps say where in a slice the network looked. Otherwise they only rank the slices."""
 
 
 class AttentionTraining(Section):
