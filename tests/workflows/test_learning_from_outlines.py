@@ -72,3 +72,11 @@ def test_check_counts_the_outlines_and_names_those_on_negative_scans(cohort, tmp
 def test_a_preset_that_cannot_learn_from_outlines_says_so(cohort, tmp_path):
     with pytest.raises(ctmil.InputError, match="Use --preset auto"):
         train(cohort, tmp_path / "run", preset="quick", train_masks=cohort / "masks")
+
+
+def test_two_members_that_saw_neither_fold_share_a_spotter(cohort, tmp_path):
+    run = train(cohort, tmp_path / "run", TINY, train_masks=cohort / "masks")
+    folds = ctmil.load(run.out).members
+    seen = [{member.network.spotter.readout.weight.sum().item() for member in f} for f in folds]
+    assert [len(seen[a] & seen[b]) for a, b in [(0, 1), (0, 2), (1, 2)]] == [1, 1, 1]
+    assert len(set.union(*seen)) == 3

@@ -128,6 +128,9 @@ class Validation(Section):
     members: PositiveInt | None = None
     """Each outer fold has this many networks, and each leaves out another inner fold. By default
     every inner fold has one if the trunk is frozen, which is cheap. Otherwise there is just one."""
+    reuse_folds: bool = False
+    """The other outer folds serve as inner folds, if they are as many and are alike. Members of
+    two folds then have the same training patients, and can share work."""
 
     @property
     def inner_parts(self) -> int:

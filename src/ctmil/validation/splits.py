@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ctmil.cohort import Case, Cohort, stratified_folds, words
 from ctmil.config.settings import USUAL_EPOCHS, Settings
@@ -99,6 +100,9 @@ def _inner_splits(cases: Sequence[Case], settings: Settings, position: int) -> l
     seed, validation = settings.seed, settings.validation
     labels = np.stack([case.labels for case in cases])
     inner = stratified_folds([case.patient for case in cases], labels, validation.inner_parts, seed)
+    outer = np.unique([case.fold or 0 for case in cases], return_inverse=True)[1]
+    if validation.reuse_folds and _as_good(outer, inner, labels):
+        inner = outer
 
     def classes_in(split: int) -> int:
         return sum(int((labels[inner == split] == value).any(axis=0).sum()) for value in (0, 1))
@@ -113,6 +117,16 @@ def _inner_splits(cases: Sequence[Case], settings: Settings, position: int) -> l
         )
         for split in splits
     ]
+
+
+def _as_good(given: NDArray[np.intp], drawn: NDArray[np.intp], labels: NDArray[np.float32]) -> bool:
+    """Folds from a table may be uneven, or leave a member with little of some class."""
+    if (count := len(np.unique(given))) != len(np.unique(drawn)):
+        return False
+    classes = np.hstack([labels == 0, labels == 1])
+    kept = np.stack([classes[given != part].sum(axis=0) for part in range(count)])
+    sizes = np.bincount(given)
+    return bool(sizes.max() <= 2 * sizes.min() and (2 * kept >= classes.sum(axis=0)).all())
 
 
 def _usual_epochs(cases: Sequence[Case], settings: Settings) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import torch
+import xxhash
 from numpy.typing import NDArray
 from scipy import ndimage, stats
 from torch import Tensor
@@ -38,6 +39,12 @@ class Slices:
     positive: Flags
     suspected: Flags
     """The scan is positive, and nothing says in which of its slices."""
+
+    @property
+    def fingerprint(self) -> str:
+        """It changes with all that is known of the slices but their images and masks."""
+        known = self.patients, self.outlined, self.negative, self.positive, self.suspected
+        return xxhash.xxh3_128_hexdigest(b"".join(array.tobytes() for array in known))
 
     def sample(
         self, flags: Flags, count: int, rng: np.random.Generator, whole_scans: bool = False

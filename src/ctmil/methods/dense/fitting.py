@@ -1,6 +1,6 @@
 """A member's spotter is trained before its detector, and gets its share of the score after it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -18,8 +18,10 @@ from ctmil.methods.dense.supervision import findings, training_slices
 from ctmil.methods.dense.views import Canvases
 from ctmil.runtime.cache import cache_path
 from ctmil.runtime.device import seeded
+from ctmil.runtime.files import fingerprint
 from ctmil.runtime.progress import Advance
-from ctmil.runtime.tensors import digest, on_cpu, read_if_whole, write_tensors
+from ctmil.runtime.tensors import Saved, on_cpu, read_if_whole, write_tensors
+from ctmil.scans.outline import outlines_hash
 from ctmil.tasks import Labels, Tasks
 from ctmil.training.member import Member
 from ctmil.training.objective import TrainingData
@@ -47,30 +49,46 @@ def fit_spotter(
         return read_parts([(stored[rows[at][0]], rows[at][1], 1) for at in some])
 
     pool = CanvasPool(read, np.array([clear[case][row] for case, row in rows]))
-    with seeded(0, *trainer.seed_keys) as rng:
+    # A spotter follows from its training patients alone, so members that have the same share one.
+    scans = fingerprint([case.summary.content_hash for case in data.training])
+    keys, steps = (trainer.seed_keys[0], int(scans, 16)), trainer.settings.spotter_steps or 1
+    with seeded(*keys) as rng:
         spotter = Spotter(member.encoder.channels, len(KINDS), batch_norm=True)
     training = SpotterTraining(spotter, pool, store.recipe.windows, store.runtime, rng)
     spotter.to(store.runtime.device)
-    steps = trainer.settings.spotter_steps or 1
-    first = max(1, round(steps * _PLANTED_SHARE_OF_STEPS))
-
-    # Labels only choose the slices of the first stage, so other runs can often use its result.
-    places = [(stored[case].path.name, row) for case, row in rows]
-    start = digest(spotter.state_dict()), trainer.seed_keys, str(store.runtime)
-    entry = cache_path("encoders", start, places, pool.clear.tolist(), first)
-    if saved := read_if_whole(entry):
-        spotter.load_state_dict(saved.tensors)
-        advance(1 / 2)
-    else:
-        training.learn_planted(first, lambda share: advance(share / 2))
-        write_tensors(entry, spotter.state_dict())
-
-    training.rng = np.random.default_rng([1, *trainer.seed_keys])
     slices = training_slices(data.training, data.source.images(), tasks)
+    first = max(1, round(steps * _PLANTED_SHARE_OF_STEPS))
     second = max(1, steps - first) * (_OUTLINE_EFFORT if slices.outlined.any() else 1)
-    kinds = training.choose_kinds(slices)
-    training.learn_findings(slices, kinds, second, lambda share: advance(share / 2))
-    return on_cpu(spotter.fused().state_dict()), kinds
+
+    def learn_planted() -> Saved:
+        training.learn_planted(first, lambda share: advance(share / 2))
+        return Saved(on_cpu(spotter.state_dict()), None)
+
+    def learn_findings() -> Saved:
+        spotter.load_state_dict(_cached(planted, learn_planted, advance, 1 / 2).tensors)
+        training.rng = np.random.default_rng([1, *keys])
+        kinds = training.choose_kinds(slices)
+        training.learn_findings(slices, kinds, second, lambda share: advance(share / 2))
+        return Saved(on_cpu(spotter.fused().state_dict()), kinds)
+
+    # Labels only choose the slices of the first stage, so runs on other labels can often use it.
+    places = [(stored[case].path.name, row) for case, row in rows]
+    planted = fingerprint(keys, str(store.runtime), places, pool.clear.tolist(), first)
+    images = [data.source.images()[case].path.name for case in data.training]
+    outlines = [outlines_hash(case.outlines) for case in data.training]
+    outputs = [task.target.outputs for task in tasks]
+    taught = fingerprint(planted, second, images, outlines, outputs, slices.fingerprint)
+    saved = _cached(taught, learn_findings, advance, 1)
+    return saved.tensors, saved.details
+
+
+def _cached(key: str, learn: Callable[[], Saved], advance: Advance, share: float) -> Saved:
+    if saved := read_if_whole(entry := cache_path("encoders", "spotter", key)):
+        advance(share)
+        return saved
+    saved = learn()
+    write_tensors(entry, saved.tensors, saved.details)
+    return saved
 
 
 def choose_shares(

@@ -11,6 +11,7 @@ from ctmil.methods.dense.detector import PRIOR_PACE, RARE, Detector
 from ctmil.methods.dense.spotter import CELL_SIDE, Spotter, scale_pixels
 from ctmil.networks.chunks import in_chunks
 from ctmil.runtime.device import Runtime
+from ctmil.runtime.tensors import digest
 from ctmil.tasks import Tasks
 from ctmil.training.member import Bag
 
@@ -38,6 +39,8 @@ class SpottingDetector(Detector):
     def __init__(self, coarse: int, fine: int, outputs: int, width: int, channels: int) -> None:
         super().__init__(coarse, fine, outputs, width)
         self.spotter = Spotter(channels, outputs).requires_grad_(False)
+        self._spotter_digest = ""
+        self.register_load_state_dict_post_hook(lambda network, _: network.note_spotter())
         self.side = nn.Parameter(torch.zeros(outputs))
         self.register_buffer("spotter_share", torch.zeros(outputs))
         self.register_buffer("is_finding", torch.ones(outputs, dtype=torch.bool))
@@ -46,15 +49,23 @@ class SpottingDetector(Detector):
     @classmethod
     @torch.no_grad()
     def read_pixels(cls, networks: Sequence[Self], bag: Bag, runtime: Runtime) -> Sequence[Tensor]:
+        """Members that have the same spotter run it once."""
+        keys = [network._spotter_digest or id(network) for network in networks]
+        distinct = dict(zip(keys, networks, strict=True))
+
         def logits(chunk: Tensor) -> Tensor:
             chunk = chunk.to(runtime.device)
             scaled = scale_pixels(chunk).to(runtime.dtype)
             black = functional.avg_pool2d(chunk[:, :1].float(), CELL_SIDE) == 0
-            return torch.stack([one._spot(scaled, black) for one in networks], dim=1)
+            return torch.stack([one._spot(scaled, black) for one in distinct.values()], dim=1)
 
         images = bag.images()
         with runtime.autocast():
-            return in_chunks(logits, images, runtime.chunk_slices(images.shape[-1])).unbind(1)
+            spots = in_chunks(logits, images, runtime.chunk_slices(images.shape[-1])).unbind(1)
+        return [spots[list(distinct).index(key)] for key in keys]
+
+    def note_spotter(self) -> None:
+        self._spotter_digest = digest(self.spotter.state_dict())
 
     def cells(self, exponents: Tensor, spots: Tensor | None, mirrored: bool = False) -> Tensor:
         """A bias for the patient's side follows the anatomy into a mirror image.
