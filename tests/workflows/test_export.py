@@ -75,7 +75,10 @@ def test_each_preset_matches_predict_for_any_number_of_slices(name, exported):
     ("preset", "changes"),
     [
         ("auto", {"training.planted_per_scan": 1}),
-        ("quick", {"network.pooling": "transformer", "validation.members": 1}),
+        (
+            "quick",
+            {"network.pooling": "transformer", "network.locate": True, "validation.members": 1},
+        ),
         ("hlfsrnn", {"network.width": 32, "network.lstm_width": 8, "validation.members": 1}),
     ],
 )

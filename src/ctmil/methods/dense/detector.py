@@ -32,6 +32,9 @@ class Detector(MILModel):
     slice's logit is the log of the mean exponential over its cells.
     """
 
+    training_stride = 1
+    """Training joins this many of a spotter's cells along each axis, which costs less."""
+
     mean: Tensor
     scale: Tensor
     overview_weight: Tensor

@@ -49,13 +49,11 @@ class DenseObjective(BagObjective):
                 _LEAST_CLEAR_SHARE,
             )
             self.planted = [(inputs[case], row, cells[case]) for case, row in rows]
-        if isinstance(self.detector, SpottingDetector):
-            for case in [*cases, *self.validation.cases]:
-                (spots,) = self.detector.read_pixels(
-                    [self.detector], source.load(case), self.runtime
-                )
-                # Half the resolution teaches as well, at a quarter of the cost.
-                self.spots[case] = functional.max_pool2d(spots.cpu(), 2)
+        for case in [*cases, *self.validation.cases]:
+            (spots,) = self.detector.read_pixels([self.detector], source.load(case), self.runtime)
+            if spots is not None:
+                pooled = functional.max_pool2d(spots.cpu(), self.detector.training_stride)
+                self.spots[case] = pooled.to(self.runtime.dtype)
         grid = [2 * count for count in source.encoder.map_shape]
         self.outlines: dict[tuple[Case, int], Tensor] = {}
         for case in cases:

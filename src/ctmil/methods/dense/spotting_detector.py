@@ -30,6 +30,8 @@ class SpottingDetector(Detector):
     the result is blended with the spotter's own, by a share that inner validation decides.
     """
 
+    training_stride = 2
+
     spotter_share: Tensor
     is_finding: Tensor
     """It is False for a class such as "normal", which has no lesion to spot."""
@@ -40,7 +42,7 @@ class SpottingDetector(Detector):
         super().__init__(coarse, fine, outputs, width)
         self.spotter = Spotter(channels, outputs).requires_grad_(False)
         self._spotter_digest = ""
-        self.register_load_state_dict_post_hook(lambda network, _: network.note_spotter())
+        self.register_load_state_dict_post_hook(_note_spotter)  # type: ignore[no-untyped-call]
         self.side = nn.Parameter(torch.zeros(outputs))
         self.register_buffer("spotter_share", torch.zeros(outputs))
         self.register_buffer("is_finding", torch.ones(outputs, dtype=torch.bool))
@@ -63,9 +65,6 @@ class SpottingDetector(Detector):
         with runtime.autocast():
             spots = in_chunks(logits, images, runtime.chunk_slices(images.shape[-1])).unbind(1)
         return [spots[list(distinct).index(key)] for key in keys]
-
-    def note_spotter(self) -> None:
-        self._spotter_digest = digest(self.spotter.state_dict())
 
     def cells(self, exponents: Tensor, spots: Tensor | None, mirrored: bool = False) -> Tensor:
         """A bias for the patient's side follows the anatomy into a mirror image.
@@ -103,6 +102,10 @@ class SpottingDetector(Detector):
         logits = self.spotter(scaled).clamp(min=_OUTSIDE + 1)
         logits = torch.where(self.is_finding[:, None, None], logits, RARE)
         return torch.where(black & self.confined, _OUTSIDE, logits).to(scaled.dtype)
+
+
+def _note_spotter(network: SpottingDetector, _: object) -> None:
+    network._spotter_digest = digest(network.spotter.state_dict())
 
 
 def soft_maximum(logits: Tensor) -> Tensor:
