@@ -8,6 +8,7 @@ import numpy as np
 
 from ctmil.cohort import Case, Cohort, Surveyed, assemble, read_labels, read_table
 from ctmil.cohort.combining import combine_targets
+from ctmil.cohort.corrections import corrections_caution
 from ctmil.cohort.table import TableLike
 from ctmil.config.inputs import Target
 from ctmil.config.settings import Settings
@@ -109,7 +110,7 @@ def read_evaluation_spec(
         slice_labels = {
             c.name: c.slice_labels for c in labelled.cases if c.slice_labels is not None
         }
-        remarks += said
+        remarks += [*said, *corrections_caution(labelled.corrections)]
     tell(remarks)
     return EvaluationSpec(
         groups, probes, lesions, slice_labels, remarks, covariates, rivals, described
