@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import ctmil
 from ctmil.cli.commands import app
+from tests.scans.exports import datasets, make_truth, save_all
 from tests.tiny import TINY, as_arguments
 
 
@@ -26,6 +28,24 @@ def test_each_option_is_also_the_python_functions(command):
     if "options" in parameters:
         accepted |= set(typing.get_args(parameters["options"].annotation)[0].__annotations__)
     assert set(inspect.signature(command.callback).parameters) <= accepted
+
+
+@pytest.mark.parametrize("name", [command.name for command in app.registered_commands])
+def test_the_help_gives_an_example_that_parses_and_no_type_for_flags(name):
+    shown = run(name, "--help").stdout
+    assert f"Example: ctmil {name}" in shown and "<bool>" not in shown + run("--help").stdout
+    command = get_command(app).commands[name]
+    assert command.make_context(name, command.help.split(f"ctmil {name} ")[1].split()).params
+
+
+def test_check_says_when_only_some_scans_have_a_contrast_agent(tmp_path):
+    for number, agent in enumerate(["Iohexol", "Iohexol", "NONE"], 1):
+        slices = datasets(make_truth(number), study=number, ContrastBolusAgent=agent)
+        save_all(slices, tmp_path / f"scans/s{number}")
+    (remark,) = [one for one in ctmil.check(tmp_path / "scans").remarks if "contrast" in one]
+    assert "2 of 3 scans" in remark and "s3" in remark and "s1" not in remark
+    shutil.rmtree(tmp_path / "scans/s3")
+    assert not [one for one in ctmil.check(tmp_path / "scans").remarks if "contrast" in one]
 
 
 def test_the_version_is_that_of_the_changelog():

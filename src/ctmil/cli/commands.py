@@ -10,6 +10,7 @@ from typing import Any
 
 import typer
 from rich.console import Console
+from typer.core import TyperCommand, TyperGroup
 
 import ctmil
 from ctmil.cli import parameters as given
@@ -17,7 +18,26 @@ from ctmil.cli.parameters import LABELS, OPTIONS, OUT, PRESET, RUN, SCANS, argum
 from ctmil.errors import InputError
 from ctmil.runtime.ranks import is_first_process
 
+
+class _BareFlags:
+    """A flag takes no value, so the help shows no type beside it."""
+
+    def get_params(self, ctx: Any) -> Any:
+        parameters = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
+class _Group(_BareFlags, TyperGroup): ...
+
+
+class _Command(_BareFlags, TyperCommand): ...
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Multiple-instance classifiers for CT. A research tool, not a medical device.",
     no_args_is_help=True,
     add_completion=False,
@@ -53,7 +73,7 @@ def _load(name: str) -> Any:
         gc.enable()
 
 
-def _command(name: str, help: str, *parameters: Parameter) -> None:
+def _command(name: str, help: str, example: str, *parameters: Parameter) -> None:
     def run(**values: Any) -> None:
         try:
             result = _load(name)(**{k: v for k, v in values.items() if v is not None})
@@ -66,12 +86,13 @@ def _command(name: str, help: str, *parameters: Parameter) -> None:
 
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name, help=help)(run)
+    app.command(name, cls=_Command, help=f"{help}\n\nExample: ctmil {name} {example}")(run)
 
 
 _command(
     "demo",
     "Write a phantom cohort, check it and train on it.",
+    "--out ctmil-demo",
     option("out", Path, "A new or empty folder.", "ctmil-demo"),
     given.SEED,
     given.SET,
@@ -79,6 +100,7 @@ _command(
 _command(
     "check",
     "Show what will be read, and every problem, before any training.",
+    "scans labels.xlsx --label bleed",
     SCANS,
     argument("labels", LABELS.default.help, required=False),
     option("out", Path, "A folder for the contact sheet, which otherwise goes to the cache."),
@@ -89,6 +111,7 @@ _command(
 _command(
     "train",
     "Cross-validate, save the model and write the report.",
+    "scans labels.xlsx --label bleed --out run",
     SCANS,
     LABELS,
     OUT,
@@ -99,6 +122,7 @@ _command(
 _command(
     "predict",
     "Apply a model to new scans.",
+    "run new-scans --out predictions",
     RUN,
     SCANS,
     OUT,
@@ -112,6 +136,7 @@ _command(
 _command(
     "evaluate",
     "Test a model on other labelled scans, with its own threshold.",
+    "run other-scans other-labels.xlsx --out external",
     RUN,
     SCANS,
     LABELS,
@@ -125,6 +150,7 @@ _command(
 _command(
     "view",
     "Look at every scan of a run in the browser, and correct its labels.",
+    "run",
     argument("run", "The folder that train, evaluate or predict wrote."),
     argument("scans", "The folder of scans, if it has moved.", required=False),
     option("port", int, "The port on 127.0.0.1. A free one if not given."),
@@ -133,6 +159,7 @@ _command(
 _command(
     "adapt",
     "Fit a model to another hospital, from 20 or more labelled scans.",
+    "run local-scans local-labels.xlsx --out adapted",
     RUN,
     SCANS,
     LABELS,
@@ -149,6 +176,7 @@ _command(
 _command(
     "pretrain",
     "Pre-train an encoder on unlabelled scans with PCRL.",
+    "scans --out encoder",
     SCANS,
     OUT,
     option("exclude", Path, "A table: what is positive in any --label column is left out."),
@@ -158,6 +186,7 @@ _command(
 _command(
     "compare",
     "Run presets, sweeps or a paper's grid on the same folds.",
+    "scans labels.xlsx --label bleed --learning-curve --out curve",
     SCANS,
     LABELS,
     OUT,
@@ -168,12 +197,14 @@ _command(
 _command(
     "export",
     "Write a model as one ONNX file.",
+    "run --out model.onnx",
     RUN,
     option("out", Path, "A new file, such as model.onnx, or an earlier export.", ...),
 )
 _command(
     "cache",
     "Show what the cache holds, or clear it.",
+    "--clear",
     option("clear", bool, "Remove all that no running job uses.", False),
 )
 

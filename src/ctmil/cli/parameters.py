@@ -34,7 +34,7 @@ SCANS = argument(
     "A folder of scans (DICOM, NIfTI, NRRD, MetaImage, zips or image stacks), or one scan. "
     "Or your own embeddings: a folder of .npy files, or an .npz.",
 )
-LABELS = argument("labels", "A CSV, TSV or XLSX table with a row per scan or per slice.")
+LABELS = argument("labels", "A CSV, TSV or XLSX table with a row per patient, scan or slice.")
 OUT = option("out", Path, "A new or empty folder.", ...)
 SET = option("set", list[str], "KEY=VALUE: change one setting. May be repeated.")
 SEED = option("seed", int, "Decides the folds and the training. 0 if not given.")

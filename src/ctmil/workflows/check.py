@@ -23,6 +23,7 @@ from ctmil.runtime.files import claim, fingerprint, refuse_if_taken
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import track
 from ctmil.scans.embeddings import Inputs
+from ctmil.wording import listing
 from ctmil.workflows.command import command
 from ctmil.workflows.extras import ReportOptions, TrainOptions, split_extras
 from ctmil.workflows.ingest.evaluation import read_evaluation_spec
@@ -30,6 +31,7 @@ from ctmil.workflows.ingest.survey import cohort_fingerprint, gather, recipe_for
 from ctmil.workflows.options import PathLike, further_tables, settings_from
 
 _SHEET_SCANS = 120
+_SCANS_NAMED = 5
 _TABLES = (
     ("patients", "scans", "slices"),
     ("thickness (mm)", "spacing (mm)", "tube current (mA)"),
@@ -89,7 +91,7 @@ def check(
         scans, table, settings, split=table is not None, with_scans=options.get("with_scans")
     )
     errors += [problem.message for problem in cohort.problems if problem.fatal]
-    notes = remarks(cohort)
+    notes = [*remarks(cohort), *_mixed_phases(cohort)]
     if cohort.patient_caveat and (table is not None or labels is None):
         notes.append(cohort.patient_caveat)
     if table is not None and not errors:
@@ -112,6 +114,21 @@ def check(
     # Runs that share the cache would write the same sheet, so none has to be kept out.
     with nullcontext() if out is None else claim(sheet.parent, job):
         return once(draw)()
+
+
+def _mixed_phases(cohort: Cohort) -> list[str]:
+    enhanced, plain = (
+        [case.name for case in cohort.cases if case.summary.acquisition.contrast is value]
+        for value in (True, False)
+    )
+    if not (enhanced and plain):
+        return []
+    kind, fewer = ("with", enhanced) if len(enhanced) < len(plain) else ("without", plain)
+    return [
+        f"The cohort mixes phases. The headers of {len(enhanced):,} of {len(cohort.cases):,} scans "
+        f"record a contrast agent. The scans {kind} one are {listing(fewer, _SCANS_NAMED)}. If the "
+        "studies hold several phases, choose one with --series."
+    ]
 
 
 def _write_contact_sheet(path: Path, cohort: Cohort, settings: Settings) -> str:
