@@ -133,11 +133,11 @@ def test_random_changes_are_read_back_as_they_are_shown(scans, run, tmp_path, se
 
 def test_a_box_drawn_in_the_browser_is_of_the_target_that_is_shown(run, tmp_path):
     with client(folder := copy_of(run, tmp_path)) as own, browser() as page:
-        # The second scan served only for training, and so has no map.
+        # The second scan served only for training, and so has no score.
         for name, output, count in [("000", "kind=mass", 1), ("006", "@bleed", 2)]:
             page.goto(f"{own.link}#{urlencode({'scan': name, 'slice': 0, 'target': output})}")
             page.wait_for_selector(f"#case-name:text-is('{name}')")
-            assert picture(page) and page.is_visible("#scale") == (count == 1)
+            assert picture(page) and ("Probability" in page.inner_text("#facts")) == (count == 1)
             page.click("#tools label:has([value=box])")
             drag(page, (10, 10), (20, 20), side=48)
             page.wait_for_selector("#boxes button")
