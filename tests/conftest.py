@@ -1,8 +1,15 @@
+import os
+
 import pytest
 
 import ctmil
 from ctmil.scans.phantoms import write_cohort
 from tests.tiny import TINY
+
+
+def pytest_configure():
+    """The workers fill the cores, so each gets one thread. Tests of threads ask for more."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)

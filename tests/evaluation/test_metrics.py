@@ -125,7 +125,7 @@ def test_means_and_differences_over_seeds():
 def test_differences_are_paired():
     labels, scores, predicted, patients = sample(3)
     found = paired_differences(labels, scores, predicted, scores, predicted, patients)
-    assert set(found.values()) == {Estimate(0, 0, 0)}
+    assert {(d.value, d.low, d.high, d.p_value) for d in found.values()} == {(0, 0, 0, 1)}
 
 
 def test_multiclass_matches_scikit_learn():

@@ -136,7 +136,8 @@ def test_grad_cam_is_the_gradient_weighted_map():
     head = attention_head(8, instance="slice", pooling="mean")
     maps = torch.randn(3, 4, 4, 8)
     tasks = Tasks([task_for(Target(column="y", classes=("0", "1")), slice(0, 1), False, None)])
-    output = AttentionMIL(head, ())(maps, None, tasks, Runtime(torch.device("cpu"), torch.float32))
+    runtime = Runtime(torch.device("cpu"), torch.float32)
+    output = AttentionMIL(head, (), locates=True)(maps, None, tasks, runtime)
     # Under mean pooling every position's gradient is the classifier's weight, up to a factor.
     expected = (maps @ head.pooling.classifier.weight[0]).relu().detach()
     np.testing.assert_allclose(
