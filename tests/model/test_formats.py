@@ -1,4 +1,4 @@
-"""Format 1 under the presets other than `auto`, and format 2. Never remake these files.
+"""Format 1 under the presets other than `auto`, and formats 2 and 3. Never remake these files.
 
 Each was trained on phantoms with a tiny trunk that started from random weights. `quick` has slice
 labels, `patch-mil` scan labels for a finding and for three classes, and `hlfsrnn` and
@@ -40,7 +40,9 @@ def predict(folder):
     }
 
 
-@pytest.mark.parametrize("model", ["1-quick", "1-patch-mil", "1-hlfsrnn", "2-auto", "2-int8"])
+@pytest.mark.parametrize(
+    "model", ["1-quick", "1-patch-mil", "1-hlfsrnn", "2-auto", "2-int8", "3-auto"]
+)
 def test_it_predicts_as_it_did(model):
     folder = HERE / f"format-{model}"
     actual, expected = predict(folder), json.loads((folder / "predictions.json").read_text())
@@ -70,6 +72,7 @@ def test_the_weights_of_another_run_are_refused(tmp_path):
 
 def test_the_settings_of_earlier_runs_open():
     assert load_settings(config=HERE / "format-2-auto" / "config.toml").network.spotter
+    assert load_settings(config=HERE / "format-3-auto" / "config.toml").validation.reuse_folds
     with pytest.warns(UserWarning, match="no longer has trunk.int8"):
         assert load_settings(config=HERE / "format-2-int8" / "config.toml").trunk.name == "lenet"
     with pytest.raises(ctmil.InputError, match="Leave that setting out"):
