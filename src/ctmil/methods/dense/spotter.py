@@ -15,8 +15,8 @@ _FINE, _MIDDLE, _COARSE = 32, 48, 64
 class Spotter(nn.Module):
     """It is a U-Net that takes `scale_pixels` of images, and gives [slice, output, row, column].
 
-    Each logit is for a cell of 4×4 pixels. It sees no other slice, so the thickness of the slices
-    does not matter to it. Batch norm serves in training only: `fused` folds it away.
+    Each logit is for a cell of 4×4 pixels. It sees no other slice.
+    Batch norm serves in training only: `fused` folds it away.
     """
 
     def __init__(self, channels: int, outputs: int, batch_norm: bool = False) -> None:
