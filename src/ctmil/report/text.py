@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich import box
-from rich.console import Console, ConsoleOptions, RenderResult
-from rich.segment import Segment
+from rich.console import Console, ConsoleOptions, Group, RenderResult
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -25,8 +25,11 @@ class Summary:
     more_tables: Sequence[Sequence[Sequence[str]]] = ()
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        width = options.max_width if console.is_terminal or "COLUMNS" in os.environ else None
-        yield from _printed(self.opening, width)
+        on_screen = console.is_terminal or "COLUMNS" in os.environ
+        yield from self._parts(options.max_width if on_screen else None)
+
+    def _parts(self, width: int | None) -> Iterator[Segments | Table]:
+        yield Segments(_printed(self.opening, width))
         for rows in filter(None, [self.rows, *self.more_tables]):
             table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
             for heading in rows[0]:
@@ -34,12 +37,12 @@ class Summary:
             for row in rows[1:]:
                 table.add_row(*map(Text, row))
             yield table
-        yield from _printed(self.lines, width)
+        yield Segments(_printed(self.lines, width))
 
     def __str__(self) -> str:
         console = Console(width=120, color_system=None)
         with console.capture() as capture:
-            console.print(self, crop=False)
+            console.print(Group(*self._parts(None)), crop=False)
         return capture.get()
 
 
