@@ -1,12 +1,13 @@
 """Every cohort's figures, on its given folds: python -m benchmarks.cohorts COHORTS OUT
 
 COHORTS holds a folder for each of liver-slabs, lung-tumour, lung-classes and rsna-slices. Runs that
-are finished in OUT are not made again.
+are finished in OUT are not made again. A model is left out of a row that it cannot learn from.
 """
 
 import argparse
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 import ctmil
 from benchmarks.common import DATA, HEAD_SCANS, SCAN_LABELS, SLICE_LABELS
+from benchmarks.peers import PEERS, peer_figures
 
 _FEW_PATIENTS = (3, 10)
 
@@ -100,22 +102,27 @@ def main() -> None:
     parser.add_argument("cohorts", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--rows", nargs="+", help="all, if none is named")
-    parser.add_argument("--presets", nargs="+", default=["auto", "quick"])
+    parser.add_argument("--models", nargs="+", default=["auto", "quick", *PEERS], help="or presets")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--external", action="store_true", help="also test the head models")
     options = parser.parse_args()
     every, results = rows(options.cohorts, options.out), []
     for name in options.rows or every:
-        for preset in ["auto"] if "train_masks" in every[name] else options.presets:
-            for seed in options.seeds:
-                run = options.out / f"{name}-{preset}-{seed}"
+        for model, seed in product(options.models, options.seeds):
+            run, row = options.out / f"{name}-{model}-{seed}", every[name]
+            if model in PEERS:
+                found = peer_figures(run, model, row, seed)
+            elif model == "auto" or "train_masks" not in row:
                 if not (run / "report.html").exists():
-                    ctmil.train(**every[name], out=run, preset=preset, seed=seed, set=options.set)
-                results.append({"row": name, "preset": preset, **figures(run)})
+                    ctmil.train(**row, out=run, preset=model, seed=seed, set=options.set)
+                found = figures(run)
                 if options.external and name.startswith("head"):
-                    results[-1] |= at_other_hospitals(run, options.cohorts)
-    means = pd.DataFrame(results).groupby(["row", "preset"], sort=False).mean()
+                    found |= at_other_hospitals(run, options.cohorts)
+            else:
+                found = {}
+            results += [{"row": name, "model": model, **found}] * bool(found)
+    means = pd.DataFrame(results).groupby(["row", "model"], sort=False).mean()
     print(means.to_string(float_format="{:.3f}".format, na_rep=""))
 
 

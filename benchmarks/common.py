@@ -9,6 +9,7 @@ from ctmil.preprocessing.prepare import Prepared, Recipe
 from ctmil.scans import find_scans
 
 DATA = Path(os.environ.get("CTMIL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+PLAIN_BASELINE = DATA.with_name("plain_baseline.py")
 HEAD_SCANS = DATA / "ct-ich" / "Patients_CT"
 SCAN_LABELS, SLICE_LABELS = DATA / "ct-ich" / "scans.csv", DATA / "ct-ich" / "slices.csv"
 

@@ -1,16 +1,22 @@
-"""Entrants that do the whole `quick` job on CT-ICH, from its files to its figures."""
+"""Entrants that do whole jobs, from the files to the figures."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import ctmil
-from benchmarks.common import HEAD_SCANS, SCAN_LABELS
+from benchmarks.common import DATA, HEAD_SCANS, SCAN_LABELS, SLICE_LABELS
 from benchmarks.race import Work
 from ctmil.config.loading import load_settings
 from ctmil.runtime.progress import console
+from ctmil.scans.phantoms import write_cohort
+
+_RELEASE = "389d1ef"
+_PLAIN_STEPS = 400
 
 
 def torchmil() -> Work:
@@ -34,6 +40,55 @@ def ours(folder: Path, *, warm: bool, through_python: bool) -> Work:
         return _python("-m", "ctmil", "train", HEAD_SCANS, SCAN_LABELS, *options)
 
     return work
+
+
+def training(folder: Path) -> Work:
+    return partial(_ctmil, folder, "train", HEAD_SCANS, SLICE_LABELS, "--label", "hemorrhage")
+
+
+def released_training(folder: Path) -> Work:
+    _use_the_release(folder)
+    return training(folder / "release")
+
+
+def plain_fold() -> Work:
+    options = ["hemorrhage", "--mirror", "--folds", 0, "--steps", _PLAIN_STEPS]
+    return lambda: _python("-m", "benchmarks.plain_job", HEAD_SCANS, SLICE_LABELS, *options)
+
+
+def prediction(folder: Path, *, released: bool) -> Work:
+    """The model has all the default's networks. How little they have learned changes no time."""
+    if released:
+        _use_the_release(folder)
+    if not (run := folder / f"model-{released}").exists():
+        data = write_cohort(folder / f"data-{released}", scans=30, slices=2, anatomy="chest")
+        options = ["--label", "lesion", "--set", "training.epochs=1", "--out", run]
+        _python("-m", "ctmil", "train", data.scans, data.scan_labels, *options)
+    return partial(_ctmil, folder, "predict", run, folder / "chests")
+
+
+def frozen_hlfsrnn(folder: Path) -> Work:
+    run, console.quiet = folder / "run", True
+    if not run.exists():
+        data = write_cohort(folder / "data", scans=30, slices=2, anatomy="chest")
+        changes = {"trunk.frozen": True, "training.epochs": 1}
+        ctmil.train(data.scans, data.scan_labels, out=run, preset="hlfsrnn", set=changes)
+    model, scan = ctmil.load(run), ctmil.read_scan(DATA / "lung-pet-ct-dx")
+    return lambda: len(model.predict(scan).finding().slice_scores)
+
+
+def _use_the_release(folder: Path) -> None:
+    """From now on, this entrant's commands run release 0.2.1."""
+    (folder / "release").mkdir()
+    archive = ["git", "archive", "--output", folder / "release.zip", _RELEASE, "src"]
+    subprocess.run(archive, cwd=Path(__file__).parents[1], check=True)
+    shutil.unpack_archive(folder / "release.zip", folder / "release")
+    os.environ["PYTHONPATH"] = str(folder / "release" / "src")
+
+
+def _ctmil(folder: Path, *arguments: object) -> int:
+    os.environ["CTMIL_CACHE"] = tempfile.mkdtemp(prefix="cache-", dir=folder)
+    return _python("-m", "ctmil", *arguments, "--out", tempfile.mkdtemp(prefix="out-", dir=folder))
 
 
 def _python(*arguments: object) -> int:

@@ -5,6 +5,7 @@ So none inherits another's allocator settings or threads, and each has its own p
 
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -53,6 +54,19 @@ def run(race: Race) -> None:
             if race.count_operations and name.startswith("ctmil"):
                 line += f"  {rate * pools[name].submit(_least_seconds).result():.0%} of the limit"
             print(line, flush=True)
+
+
+def beside_a_busy_process(set_up: Callable[[], Work]) -> Work:
+    work = set_up()
+
+    def crowded() -> float:
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                return work()
+            finally:
+                busy.kill()
+
+    return crowded
 
 
 def gigabytes(usage: resource.struct_rusage) -> float:

@@ -1,6 +1,6 @@
 """ctmil and each peer in turn, on the same input and cores: python -m benchmarks.speed [RACE...]
 
-It needs `pip install '.[peers]'`, the real data, and an idle machine.
+It needs `pip install '.[peers]'`, the real data, a clone's history, and an idle machine.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.common import DATA
-from benchmarks.race import Race, Work, run
+from benchmarks.race import Race, Work, beside_a_busy_process, run
 from benchmarks.reading import write_series
 
 _AVX2 = {
@@ -90,12 +90,49 @@ def jobs(folder: Path, precision: str) -> list[Race]:
         for cache, warm in (("empty cache", False), ("another label", True)):
             own = entrant("jobs.ours", folder, warm=warm, through_python=through_python)
             entrants[f"ctmil, {way}, {cache}"] = own
+    cold = entrants["ctmil, CLI, empty cache"]
+    entrants["ctmil, CLI, beside a busy process"] = partial(beside_a_busy_process, cold)
     return [Race("The whole quick job", "jobs", entrants, 3, warm_up=False)]
 
 
-RACES = {
-    r.__name__: r for r in (reading, resnet50, patch_mil, encoding, fine_tuning, pretraining, jobs)
-}
+def training(folder: Path, precision: str) -> list[Race]:
+    entrants = {
+        "release 0.2.1": entrant("jobs.released_training", folder),
+        "ctmil": entrant("jobs.training", folder),
+    }
+    return [Race("The default on CT-ICH's slice labels", "jobs", entrants, 1, warm_up=False)]
+
+
+def baseline(folder: Path, precision: str) -> list[Race]:
+    entrants = {"plain baseline": entrant("jobs.plain_fold")}
+    return [Race("One fold of CT-ICH's slice labels", "jobs", entrants, 1, warm_up=False)]
+
+
+def prediction(folder: Path, precision: str) -> list[Race]:
+    originals = sorted((DATA / "lung-pet-ct-dx").rglob("*.dcm"))
+    for slices in (150, 300):
+        write_series(originals, folder / "chests" / str(slices), slices, compressed=False)
+    own = entrant("jobs.prediction", folder, released=False)
+    entrants = {
+        "release 0.2.1": entrant("jobs.prediction", folder, released=True),
+        "ctmil": own,
+        "ctmil, beside a busy process": partial(beside_a_busy_process, own),
+    }
+    return [Race("predict on chests of 150 and 300 slices", "jobs", entrants, 3, warm_up=False)]
+
+
+def hlfsrnn(folder: Path, precision: str) -> list[Race]:
+    own = entrant("jobs.frozen_hlfsrnn", folder)
+    entrants = {
+        "ResNet-50 alone, timm, float32": entrant("encoding.plain", "hlfsrnn"),
+        "ctmil": own,
+        "ctmil, beside a busy process": partial(beside_a_busy_process, own),
+    }
+    return [Race("Model.predict with hlfsrnn on a frozen trunk", "slices", entrants, 3)]
+
+
+_KERNELS = (reading, resnet50, patch_mil, encoding, fine_tuning, pretraining)
+RACES = {r.__name__: r for r in (*_KERNELS, jobs, prediction, hlfsrnn, training, baseline)}
 
 
 def main() -> None:
@@ -103,11 +140,14 @@ def main() -> None:
     parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)}; all if none is given")
     parser.add_argument("--avx2", action="store_true", help="hold every entrant to AVX2")
     parser.add_argument("--rounds", type=int, help="in place of each race's own number")
+    parser.add_argument("--keep", type=Path, help="a new folder for what the races write")
     options = parser.parse_args()
     os.environ |= {"CUDA_VISIBLE_DEVICES": ""} | (_AVX2 if options.avx2 else {})
     for name in options.races or RACES:
-        with tempfile.TemporaryDirectory() as folder:
-            for race in RACES[name](Path(folder), "f32" if options.avx2 else "bf16"):
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = (options.keep or Path(scratch)) / name
+            folder.mkdir(parents=True)
+            for race in RACES[name](folder, "f32" if options.avx2 else "bf16"):
                 run(replace(race, rounds=options.rounds or race.rounds))
 
 

@@ -92,7 +92,26 @@ def embeddings(root):
     ctmil.predict(root / "embedded", arrays, out=root / "embedded-predicted")
 
 
+def traffic(root):
+    """Returns the uploads and waits that each further step of the default's two networks costs."""
+    from tests.gpu.pretend import counts
+
+    def run(spotter_steps, steps_per_epoch):
+        counts.clear()
+        training = {"epochs": 1, "spotter_steps": spotter_steps, "steps_per_epoch": steps_per_epoch}
+        changes = BRIEF | {"training": training | {"slices_per_step": 1}}
+        options = {"out": root / f"traffic-{spotter_steps}-{steps_per_epoch}", "set": changes}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CTMIL_CACHE", str(root / f"cache-{spotter_steps}-{steps_per_epoch}"))
+            ctmil.train(root / "scans", root / "labels.csv", label="kind", **options)
+        return np.array([counts["upload"], counts["wait"]])
+
+    least = run(15, 2)
+    return {"spotter": list((run(30, 2) - least) / 15), "detector": list((run(15, 8) - least) / 6)}
+
+
 JOBS = {name: partial(train, name) for name in TRAININGS} | {
+    "traffic": traffic,
     "resume": resume,
     "own-trunk": own_trunk,
     "embeddings": embeddings,
@@ -113,23 +132,27 @@ JOBS = {name: partial(train, name) for name in TRAININGS} | {
 }
 
 
-def main(root, names):
-    from tests.gpu import pretend
-
-    pretend.install()
-    patch, outcomes = pytest.MonkeyPatch(), {}
+def prepare(root, patch):
     shorten_pretraining(patch)
     patch.setattr(demo, "_SCANS", 12)
     patch.setattr(adapt, "_STEPS", 1)
     write_cohort(root)
+
+
+def main(root, names):
+    from tests.gpu import pretend
+
+    pretend.install()
+    prepare(root, pytest.MonkeyPatch())
+    outcomes = {}
     for name in names or JOBS:
         pretend.counts.clear()
         try:
-            JOBS[name](root)
-            error = ""
+            result, error = JOBS[name](root), ""
         except Exception:
-            error = traceback.format_exc()
+            result, error = None, traceback.format_exc()
         outcomes[name] = {"error": error, "operations": pretend.counts.total()}
+        outcomes[name] |= result if isinstance(result, dict) else {}
     stray = torch.ones(2, device=pretend.DEVICE)
     for mistake in (lambda: stray + torch.ones(2), stray.numpy):
         with pytest.raises((RuntimeError, TypeError), match="GPU"):

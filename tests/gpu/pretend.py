@@ -17,7 +17,7 @@ from ctmil.runtime import device
 aten = torch.ops.aten
 NAME = "pretend"
 counts = Counter()
-"""It counts the operations that ran on the device."""
+"""It counts the operations that ran on the device, and its "upload" and "wait" for a result."""
 
 
 class Backend(backend_registration._DummyBackendModule):
@@ -68,6 +68,7 @@ class DeviceTensor(torch.Tensor):
         raise TypeError("a tensor on the GPU cannot become an array")
 
     def tolist(self):
+        counts["wait"] += 1
         return self.held.tolist()
 
 
@@ -95,6 +96,11 @@ def compute(operation, *args, **kwargs):
     refuse_as_cuda(operation, args, kwargs)
     counts[operation.overloadpacket.__name__] += 1
     target = kwargs.get("device")
+    if operation is aten.copy_.default or operation is aten._to_copy.default:
+        source, to = args[-1 if len(args) < 3 else 1].device, target or args[0].device
+        counts["upload"] += source.type == "cpu"
+        counts["wait"] += torch.device(to).type == "cpu"
+    counts["wait"] += operation in (aten._local_scalar_dense.default, aten.nonzero.default)
     host_args, host_kwargs = tree_map_only(DeviceTensor, lambda one: one.held, (args, kwargs))
     if target is not None:
         host_kwargs["device"] = "cpu"
@@ -185,4 +191,5 @@ def install():
 
     device._CHUNK_PIXELS[NAME] = device._CHUNK_PIXELS["cuda"]
     device.Runtime.choose = choose_pretend
+    device.Runtime.spare_bytes = lambda runtime: 2**30 * (runtime.device.type == NAME)
     torch.nn.LSTM.forward = lstm_as_cudnn

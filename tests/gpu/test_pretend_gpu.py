@@ -23,3 +23,10 @@ def outcomes(tmp_path_factory):
 def test_it_runs_on_a_gpu(job, outcomes):
     assert not outcomes[job]["error"], outcomes[job]["error"]
     assert (outcomes[job]["operations"] > 0) == (job not in ("check", "export"))
+
+
+@pytest.mark.parametrize("network", ["spotter", "detector"])
+def test_a_step_uploads_little_and_does_not_wait_for_the_gpu(network, outcomes):
+    uploads, waits = outcomes["traffic"][network]
+    assert 0 < uploads <= 4
+    assert waits < 0.2

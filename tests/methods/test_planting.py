@@ -51,6 +51,8 @@ def test_an_empty_slice_is_left_alone(kind):
 def test_a_crop_mostly_shows_its_place_and_moves_image_and_mask_alike(place):
     canvas = np.zeros((2, 256, 256), np.uint8)
     canvas[:, max(place[0] - 3, 0) : place[0] + 4, max(place[1] - 3, 0) : place[1] + 4] = 255
-    crops = cut([canvas] * 40, np.array([place] * 40), np.random.default_rng(0))
+    crops = cut(
+        [canvas] * 40, np.array([place] * 40), np.random.default_rng(0), torch.device("cpu")
+    )
     assert crops.shape == (40, 2, 64, 64) and torch.equal(crops[:, 0], crops[:, 1])
     assert (crops.amax(dim=(1, 2, 3)) > 200).sum() >= 36

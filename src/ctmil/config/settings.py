@@ -130,7 +130,9 @@ class Validation(Section):
     every inner fold has one if the trunk is frozen, which is cheap. Otherwise there is just one."""
     reuse_folds: bool = False
     """The other outer folds serve as inner folds, if they are as many and are alike. Members of
-    two folds then have the same training patients, and can share work."""
+    two folds then have the same training patients, and are trained once."""
+    ensemble: Literal["all", "one-a-fold"] = "all"
+    """These members score new scans. A model of one fold always uses all."""
 
     @property
     def inner_parts(self) -> int:

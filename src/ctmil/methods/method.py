@@ -16,7 +16,7 @@ from ctmil.training.member import Member, MILModel
 from ctmil.training.objective import BagObjective, TrainingData
 from ctmil.training.sources import BagSource
 from ctmil.training.trainer import Trainer
-from ctmil.training.views import Mirrored
+from ctmil.training.views import View
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Method(ABC):
     """A method is made from its network's settings, whether for a new run or a saved model."""
 
     architecture_type: ClassVar[type[Architecture]]
+    mirrored: ClassVar[View] = BagObjective.mirrored
+    """It is the view of that name in the method's objective."""
 
     def __init__(self, network: Mapping[str, Any]) -> None:
         """It keeps those keys of the `network` section that are its own."""
@@ -47,7 +49,17 @@ class Method(ABC):
 
     @abstractmethod
     def fit(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
-        """Trains the member in place, with `trainer.fit` on an objective of the method's own."""
+        """Trains the member in place, with `trainer.fit` on an objective of the method's own.
+
+        It leaves the validation patients to the trainer and to `settle`.
+        """
+
+    def settle(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
+        """Makes any choice that rests on the validation patients, after `fit`.
+
+        Members that have the same training patients are fitted once, and each is then settled.
+        """
+        return
 
     @abstractmethod
     def objective(self, member: Member, data: TrainingData, trainer: Trainer) -> BagObjective:
@@ -76,7 +88,7 @@ class Method(ABC):
         if self.architecture.standardise:
             source.features()
         if settings.mirror:
-            source.inputs(Mirrored())
+            source.inputs(self.mirrored)
 
     def locate_cells(self, encoder: Encoder) -> Grid:
         """Says where the cells of the network's heat lie in the prepared image."""

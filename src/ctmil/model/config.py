@@ -141,6 +141,8 @@ class ModelConfig(Section):
     threshold: str | None = None
     """This rule chose the scans' thresholds. Earlier formats did not record theirs."""
     folds: tuple[FoldConfig, ...] = ()
+    ensemble: Literal["all", "one-a-fold"] = "all"
+    """These members score new scans. The others serve the held-out patients of their folds."""
     clinical: ClinicalModel | None = None
     adaptations: tuple[Adaptation, ...] = ()
     trunk_response: tuple[float, ...] = ()

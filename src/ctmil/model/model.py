@@ -49,6 +49,18 @@ class Model:
         config = self.config.model_copy(update={"folds": self.config.folds[at : at + 1]})
         return Model(config, self.members[at : at + 1], self.runtime)
 
+    def for_new_scans(self) -> "Model":
+        """Returns the part that `predict` runs. Its members leave out different inner folds."""
+        if self.config.ensemble == "all" or len(self.members) == 1:
+            return self
+        chosen = [own[position % len(own)] for position, own in enumerate(self.members)]
+        part = replace(self, members=[[member] for member in chosen])
+        folds = tuple(
+            fold.model_copy(update={"encoders": (part.encoders.index(member.encoder),)})
+            for fold, member in zip(self.config.folds, chosen, strict=True)
+        )
+        return replace(part, config=self.config.model_copy(update={"folds": folds}))
+
     def with_threshold(self, rule: str) -> "Model":
         """Returns the model with the scans' thresholds of a rule, such as sensitivity=0.95."""
         return replace(self, config=self.config.with_threshold(rule))
@@ -129,7 +141,7 @@ class Model:
         return combine(self.config, [[next(outputs) for _ in fold] for fold in self.members])
 
     def predict_bag(self, bag: Bag) -> Prediction:
-        scores, config = self.score(bag), self.config
+        scores, config = self.for_new_scans().score(bag), self.config
         scan, slices = scores.probabilities.numpy(), scores.slice_scores.numpy()
         scan_rule, slice_rule = config.scan_rule, config.slice_rule
         scan_decisions, slice_decisions = scan_rule.decide(scan), slice_rule.decide(slices)

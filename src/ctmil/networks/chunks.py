@@ -1,5 +1,6 @@
 """Long scans pass through a network in chunks, so that memory stays bounded."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,6 +10,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ctmil.errors import InputError
+from ctmil.runtime.device import Runtime
+from ctmil.runtime.executor import side_by_side
 from ctmil.runtime.memory import is_out_of_memory
 
 T = TypeVar("T")
@@ -62,3 +65,23 @@ def in_chunks(function: Callable[[Tensor], Tensor], slices: Tensor, chunk_slices
         return function(slices)
     chunks = Chunks(chunk_slices)
     return chunks.until_it_fits(lambda: chunks.map(function, slices))
+
+
+def over_images(function: Callable[[Tensor], Tensor], images: Tensor, runtime: Runtime) -> Tensor:
+    """Runs a network that treats each image alone, without gradients, in the runtime's precision.
+
+    On a CPU each thread takes its own images. Threads that share an operation wait for each other
+    at its end, which costs most of their time if another program has one of the cores.
+    """
+
+    @torch.no_grad()
+    def infer(chunk: Tensor) -> Tensor:
+        with runtime.autocast():
+            return function(chunk)
+
+    most = runtime.chunk_slices(images.shape[-1])
+    if runtime.device.type != "cpu" or torch.compiler.is_exporting():
+        return in_chunks(infer, images, most)
+    threads = torch.get_num_threads()
+    count = threads * math.ceil(len(images) / (threads * most))
+    return torch.cat(side_by_side(infer, images.tensor_split(min(count, len(images)))))

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_BINS = 12
+from ctmil.networks.resampling import average_to
+
+BINS = 12
 _CELL_SIDE = 8
 
 
@@ -27,8 +29,8 @@ def density_histograms(grey: Tensor, cells: tuple[int, int]) -> Tensor:
     )
     weights = [torch.ones_like(even), even, even * clear_of_black, clear_of_black & clear_of_white]
     smooth = functional.avg_pool2d(functional.pad(grey, [1] * 4, "replicate"), 3, 1)
-    centres = torch.arange(_BINS, device=grey.device)
-    shares = (1 - (_by_cell(smooth) * (_BINS - 1) - centres).abs_()).clamp_(min=0)
+    centres = torch.arange(BINS, device=grey.device)
+    shares = (1 - (_by_cell(smooth) * (BINS - 1) - centres).abs_()).clamp_(min=0)
     histograms = _by_cell(torch.cat(weights, dim=1)).mT @ shares / _CELL_SIDE**2
     return histograms.flatten(-2).permute(0, 3, 1, 2)
 
@@ -39,7 +41,7 @@ def _shrink(grey: Tensor, shape: tuple[int, int]) -> Tensor:
     ONNX Runtime's pooling adds in another order than PyTorch's, so the order is spelled out.
     """
     if grey.shape[2:] != (2 * shape[0], 2 * shape[1]):
-        return functional.adaptive_avg_pool2d(grey, shape)
+        return average_to(grey, shape)
     return reduce(torch.add, [grey[..., i::2, j::2] for i in (0, 1) for j in (0, 1)]) / 4
 
 

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from timm.models import adapt_input_conv
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ctmil.config.settings import Trunk
 from ctmil.errors import InputError
-from ctmil.networks.chunks import in_chunks
+from ctmil.networks.chunks import over_images
 from ctmil.networks.cpu_kernels import use_cpu_kernels
 from ctmil.networks.density import density_histograms
 from ctmil.networks.fusion import fuse_batch_norm
 from ctmil.networks.own import OwnTrunk
+from ctmil.networks.resampling import average_to
 from ctmil.networks.trunks import Built, build_trunk
 from ctmil.preprocessing.crop import Grid
-from ctmil.runtime.device import Runtime
+from ctmil.runtime.device import Runtime, upload
 
 # Kernels are compiled for each batch size, so batches of patches are rounded up to few sizes.
 _PATCH_MULTIPLE = 16
@@ -75,9 +75,7 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def encode_scan(self, images: Tensor, runtime: Runtime) -> Tensor:
         """Returns a whole scan's maps, rounded alike whether or not they pass through the cache."""
-        with runtime.autocast():
-            chunk_slices = runtime.chunk_slices(self.size)
-            return in_chunks(lambda chunk: self(chunk).to(runtime.dtype), images, chunk_slices)
+        return over_images(lambda chunk: self(chunk).to(runtime.dtype), images, runtime)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """Returns every stage as [image, feature, row, column]. The images run from 0 to 1."""
@@ -117,7 +115,7 @@ class Encoder(nn.Module):
         return Grid(round(float(within), 2) * step, step)
 
     def _encode(self, images: Tensor) -> Tensor:
-        images = images.to(self.device)
+        images = upload(images, self.device)
         stages = self.pyramid(images / 255)
         coarse = self._join(stages)
         if not self.settings.fine_map:
@@ -126,7 +124,7 @@ class Encoder(nn.Module):
 
     def _join(self, stages: list[Tensor]) -> Tensor:
         *earlier, last = stages[-self.settings.stages :]
-        pooled = [functional.adaptive_avg_pool2d(stage, last.shape[2:]) for stage in earlier]  # type: ignore[arg-type]
+        pooled = [average_to(stage, last.shape[2:]) for stage in earlier]
         return torch.cat([*pooled, last], dim=1) if pooled else last
 
 
@@ -163,7 +161,7 @@ def _fine_map(images: Tensor, stage: Tensor, coarse: Tensor) -> Tensor:
     count, _, rows, columns = coarse.shape
     cells = (2 * rows, 2 * columns)
     if stage.shape[2:] != cells:
-        stage = functional.adaptive_avg_pool2d(stage, cells)
+        stage = average_to(stage, cells)
     with torch.autocast(images.device.type, enabled=False):
         density = density_histograms(images[:, :1], cells).to(stage.dtype)
     fine = torch.cat([density, stage], dim=1).permute(0, 2, 3, 1)

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from ctmil.config.settings import Hardware
 from ctmil.errors import InputError
@@ -56,8 +57,20 @@ class Runtime:
         """Returns how many images of this side go through a trunk at once."""
         return self.fixed_chunk_slices or max(1, _CHUNK_PIXELS[self.device.type] // size**2)
 
+    def spare_bytes(self) -> int:
+        """This much of the device's own memory may hold training data. A CPU has none."""
+        return torch.cuda.mem_get_info()[0] // 4 if self.device.type == "cuda" else 0
+
     def __str__(self) -> str:
         return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def upload(values: ArrayLike | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copies to the device. From pinned memory, the host need not wait for the GPU's work."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def _cuda_works() -> bool:

@@ -89,11 +89,12 @@ class Checkpoint:
         """This much time was spent on the loop, before any interruption too."""
         return time.monotonic() - self._started
 
-    def save_if_due(
-        self, progress: Progress, module: nn.Module, optimiser: torch.optim.Optimizer
-    ) -> None:
-        if (now := time.monotonic()) < self._due:
-            return
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, progress: Progress, module: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+        now = time.monotonic()
         parts = {"module": module.state_dict(), "best": progress.best_state}
         for index, weight in enumerate(_weights(optimiser)):
             parts[f"optimiser.{index}"] = optimiser.state.get(weight, {})

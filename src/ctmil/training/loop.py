@@ -17,6 +17,9 @@ from ctmil.training.parallel import DataParallel
 
 Batch = TypeVar("Batch")
 
+_STEPS_UNREAD = 50
+"""Losses are read this many steps at a time, since reading one waits for a GPU to finish."""
+
 
 class Objective(ABC, Generic[Batch]):
     """An objective says what learns, and what it minimises on a batch."""
@@ -68,22 +71,28 @@ def fit(
         epochs = checkpoint.remaining(epochs, progress)
         advance(progress.steps / schedule.steps)
     for epoch, batches in enumerate(epochs, len(progress.history)):
+        pending: list[Mapping[str, Tensor]] = []
         for batch in batches:
             for weights in optimiser.param_groups:
                 rate = weights.setdefault("initial_lr", weights["lr"])
                 weights["lr"] = rate * schedule.rate_factor(progress.steps)
-            progress.losses.append(_step(objective, optimiser, batch, epoch))
+            pending.append(_step(objective, optimiser, batch))
             progress.steps += 1
-            if checkpoint and group.first:
-                checkpoint.save_if_due(progress, module, optimiser)
+            if progress.steps % _STEPS_UNREAD == 0:
+                progress.losses += _read(pending)
+                _refuse_divergence(progress.losses[-_STEPS_UNREAD:], epoch)
+            if checkpoint and group.first and checkpoint.due:
+                progress.losses += _read(pending)
+                checkpoint.save(progress, module, optimiser)
             advance(1 / schedule.steps)
-        steps, progress.losses = progress.losses, []
+        steps, progress.losses = progress.losses + _read(pending), []
+        _refuse_divergence(steps, epoch)
         progress.history.append({n: sum(step[n] for step in steps) / len(steps) for n in steps[0]})
         if (own := objective.validation_loss()) is None:
             continue
         # Ranks that rounded differently must still stop at the same epoch.
-        validation = _finite(group.all_gather([own])[0], "validation", epoch)
-        progress.history[-1]["validation"] = validation
+        progress.history[-1]["validation"] = validation = group.all_gather([own])[0]
+        _refuse_divergence(progress.history[-1:], epoch)
         if validation < progress.best_loss:
             progress.best_loss, progress.best_epoch = validation, epoch
             progress.best_state = copy.deepcopy(module.state_dict()) if schedule.keep_best else {}
@@ -96,10 +105,10 @@ def fit(
 
 
 def _step(
-    objective: Objective[Batch], optimiser: torch.optim.Optimizer, batch: Batch, epoch: int
-) -> dict[str, float]:
+    objective: Objective[Batch], optimiser: torch.optim.Optimizer, batch: Batch
+) -> dict[str, Tensor]:
     losses = {
-        name: _finite(objective.parallel.mean(loss.detach()).item(), name, epoch)
+        name: objective.parallel.mean(loss.detach())
         for name, loss in objective.differentiate(batch).items()
     }
     objective.parallel.average_gradients(objective.module)
@@ -109,10 +118,19 @@ def _step(
     return losses
 
 
-def _finite(loss: float, name: str, epoch: int) -> float:
-    if not math.isfinite(loss):
-        raise InputError(
-            f"The {name} loss became {loss} in epoch {epoch + 1}: the weights have diverged. "
-            "Lower the learning rate (training.learning_rate or pretraining.learning_rate)."
-        )
-    return loss
+def _read(pending: list[Mapping[str, Tensor]]) -> list[dict[str, float]]:
+    """Empties the list, and returns its losses as numbers."""
+    terms = [loss.float() for step in pending for loss in step.values()]
+    numbers = iter(torch.stack(terms).cpu().tolist() if terms else [])
+    steps = [{name: next(numbers) for name in step} for step in pending]
+    pending.clear()
+    return steps
+
+
+def _refuse_divergence(steps: History, epoch: int) -> None:
+    for name, loss in (term for step in steps for term in step.items()):
+        if not math.isfinite(loss):
+            raise InputError(
+                f"The {name} loss became {loss} in epoch {epoch + 1}: the weights have diverged. "
+                "Lower the learning rate (training.learning_rate or pretraining.learning_rate)."
+            )

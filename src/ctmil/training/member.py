@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from ctmil.config.settings import Training
 from ctmil.networks import Encoder
 from ctmil.preprocessing.crop import CropTransform
-from ctmil.runtime.device import Runtime
+from ctmil.runtime.device import Runtime, upload
+from ctmil.runtime.executor import side_by_side
 from ctmil.tasks import Tasks
 
 
@@ -106,14 +107,16 @@ def score_members(members: Sequence[Member], bag: Bag, runtime: Runtime) -> list
 
     outputs: list[MemberOutput] = []
     for encoder, sharing in groupby(members, lambda member: member.encoder):
-        outputs += map(partial(score, bag.features(encoder).to(runtime.device)), sharing)
+        maps = bag.features(encoder).to(runtime.device)
+        spread = side_by_side if maps.is_cpu and not torch.compiler.is_exporting() else map
+        outputs += spread(partial(score, maps), sharing)
     return outputs
 
 
 def smooth(logits: Tensor, weights: float | Sequence[float]) -> Tensor:
     """Blends [slice, output] along the slices. The first and last stand in for their gaps."""
     padded = torch.cat([logits[:1], logits, logits[-1:]])
-    return logits + (padded[:-2] + padded[2:] - 2 * logits) * logits.new_tensor(weights)
+    return logits + (padded[:-2] + padded[2:] - 2 * logits) * upload(weights, logits.device)
 
 
 def stretch(heat: Tensor) -> Tensor:

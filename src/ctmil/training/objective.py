@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -14,14 +14,15 @@ from ctmil.cohort import Case
 from ctmil.config.settings import Training
 from ctmil.errors import InputError
 from ctmil.networks.chunks import Chunks
+from ctmil.runtime.device import upload
 from ctmil.tasks import Labels
 from ctmil.training.bags import Batch, make_bags
 from ctmil.training.loop import Objective
 from ctmil.training.member import Member
 from ctmil.training.parallel import DataParallel
 from ctmil.training.sources import BagSource
-from ctmil.training.store import Part, read_parts
-from ctmil.training.views import Mirrored
+from ctmil.training.store import Part
+from ctmil.training.views import Mirrored, View
 
 T = TypeVar("T")
 
@@ -39,6 +40,9 @@ class TrainingData:
 
 class BagObjective(Objective[Batch]):
     """It reads a batch, mirrors it, and passes it through the member in chunks that fit."""
+
+    mirrored: ClassVar[View] = Mirrored()
+    """With `training.mirror`, half of the steps read this view."""
 
     def __init__(
         self, member: Member, data: TrainingData, settings: Training, rng: np.random.Generator
@@ -82,18 +86,20 @@ class BagObjective(Objective[Batch]):
     @torch.no_grad()
     def validation_loss(self) -> float | None:
         batches = self.validation.batches(1, _VALIDATION_SLICES_PER_STEP)
-        losses = [self._within_memory(partial(self._loss, one, False)).item() for one in batches]
-        return float(np.average(losses, weights=list(map(len, batches)))) if batches else None
+        losses = [self._within_memory(partial(self._loss, one, False)) for one in batches]
+        if not losses:
+            return None
+        return float(np.average(torch.stack(losses).cpu(), weights=list(map(len, batches))))
 
     def on_device(self, labels: Labels) -> Tensor:
-        return torch.from_numpy(labels).to(self.runtime.device)
+        return upload(labels, self.runtime.device)
 
     def through(self, layers: Callable[[Tensor], Tensor], parts: Sequence[Part]) -> Tensor:
         """Passes stored slices through the encoder and then `layers`, which treat each alone."""
         rows = sum(count for _, _, count in parts)
         span = self.parallel.span(rows)
         # A rank without a slice borrows one, to learn the shape and have gradients to average.
-        inputs = _read(parts, span.start, max(span.stop, span.start + 1))
+        inputs = self.source.read(_rows(parts, span.start, max(span.stop, span.start + 1)))
         encode = partial(self.source.encode, self.member.encoder)
         own = self._chunks.map(lambda chunk: layers(encode(chunk)), inputs)
         if self.parallel.group.count == 1:
@@ -111,7 +117,7 @@ class BagObjective(Objective[Batch]):
             self._gathered.clear()
 
     def _loss(self, batch: Batch, mirrored: bool) -> Tensor:
-        stored = self.source.inputs(Mirrored() if mirrored else None)
+        stored = self.source.inputs(self.mirrored if mirrored else None)
         parts = [(stored[bag.case], bag.start, len(bag)) for bag in batch]
         with self.runtime.autocast():
             features = self.through(self.member.network.forward_features, parts)
@@ -123,11 +129,11 @@ def labels_of(batch: Batch) -> tuple[Labels, Labels]:
     return np.vstack([b.scan_labels for b in batch]), np.vstack([b.slice_labels for b in batch])
 
 
-def _read(parts: Sequence[Part], start: int, stop: int) -> Tensor:
-    """Reads those rows of all the parts laid end to end."""
+def _rows(parts: Sequence[Part], start: int, stop: int) -> list[Part]:
+    """Returns those rows of all the parts laid end to end."""
     pieces = []
     for stored, first, count in parts:
         if (low := max(start, 0)) < (high := min(stop, count)):
             pieces.append((stored, first + low, high - low))
         start, stop = start - count, stop - count
-    return read_parts(pieces)
+    return pieces

@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from torch import Tensor
 
@@ -12,7 +13,8 @@ from ctmil.networks import Encoder
 from ctmil.networks.chunks import FEATURE_CHUNK_SLICES
 from ctmil.runtime.executor import Executor
 from ctmil.training.member import Bag
-from ctmil.training.store import Store, Stored
+from ctmil.training.resident import Resident
+from ctmil.training.store import Part, Store, Stored, read_parts
 from ctmil.training.views import View
 
 ByCase = Mapping[Case, Stored]
@@ -49,12 +51,12 @@ class BagSource(ABC):
             self._features[view] = self.store.features(self.cases, self.encoder, view)
         return self._features[view]
 
-    def load(self, case: Case) -> Bag:
+    def load(self, case: Case, view: View | None = None) -> Bag:
         """Returns a whole scan, to be scored."""
-        stored, ready = self.inputs()[case], self._images.get(None)
+        stored, ready = self.inputs(view)[case], self._images.get(view)
         return Bag(
             lambda encoder: self._encode_scan(encoder, stored.read()),
-            lambda: (ready[case] if ready else self.store.image(case)).read(),
+            lambda: (ready[case] if ready else self.store.image(case, view)).read(),
             stored.transform,
         )
 
@@ -65,9 +67,13 @@ class BagSource(ABC):
         """Returns the encoder of a new member."""
         return self.encoder
 
+    def read(self, parts: Sequence[Part]) -> Tensor:
+        """Reads some slices of `inputs` for a training step."""
+        return self._resident.read(parts)
+
     def encode(self, encoder: Encoder, inputs: Tensor) -> Tensor:
-        """Turns some slices of `inputs` into maps on the device, within a training step."""
-        return inputs.to(self.store.runtime.device)
+        """Turns what was read into maps on the device."""
+        return inputs
 
     @property
     def chunk_slices(self) -> int:
@@ -79,6 +85,10 @@ class BagSource(ABC):
         """A trunk or a GPU is best given one thing at a time. A head is too little to divide."""
         on_cpu = self.store.runtime.device.type == "cpu"
         return Executor(self.trains_encoder, threads=on_cpu and not self.trains_encoder)
+
+    @cached_property
+    def _resident(self) -> Resident:
+        return Resident(self.store.runtime)
 
     def _encode_scan(self, encoder: Encoder, inputs: Tensor) -> Tensor:
         return inputs
@@ -108,6 +118,10 @@ class Images(BagSource):
 
     def member_encoder(self) -> Encoder:
         return copy.deepcopy(self.encoder)
+
+    def read(self, parts: Sequence[Part]) -> Tensor:
+        """The encoder uploads a chunk at a time, and a GPU's memory is left to its activations."""
+        return read_parts(parts)
 
     def encode(self, encoder: Encoder, inputs: Tensor) -> Tensor:
         maps: Tensor = encoder(inputs[:, : encoder.channels])

@@ -54,17 +54,22 @@ class TuningJob(MemberJob):
 
     def new_member(self) -> tuple[Member, np.random.Generator]:
         network = copy.deepcopy(self.start.network).requires_grad_()
-        return replace(self.start, network=network), np.random.default_rng(self.split.seed_keys)
+        rng = np.random.default_rng(self.splits[0].seed_keys)
+        return replace(self.start, network=network), rng
 
     def train(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
         trainer.fit(self.experiment.method.objective(member, data, trainer))
+
+    def settle(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
+        """It keeps the choices of the saved member, which rest on more patients."""
 
 
 class Adapter:
     """It scores the local scans once with the saved model, and then adapts it to any fold."""
 
     def __init__(self, model: Model, experiment: Experiment, checkpoints: Checkpoints) -> None:
-        self.model, self.experiment, self.checkpoints = model, experiment, checkpoints
+        self.model = model = model.for_new_scans()
+        self.experiment, self.checkpoints = experiment, checkpoints
         source = experiment.source
         self.sources = {one: source.with_encoder(one, source.cases) for one in model.encoders}
         for own in self.sources.values():
@@ -117,12 +122,12 @@ class Adapter:
             split = fold.splits[index % len(fold.splits)]
             split = replace(split, seed_keys=(*split.seed_keys, index))
             jobs.append(
-                TuningJob(self.experiment, self.sources[member.encoder], fold, split, member)
+                TuningJob(self.experiment, self.sources[member.encoder], fold, [split], member)
             )
         learned = self.experiment.source.executor.map_members(
             lambda job, advance: job.run(self.checkpoints, advance), jobs
         )
-        fitted = {job.start: job.restore(saved) for job, saved in zip(jobs, learned, strict=True)}
+        fitted = {job.start: job.restore(one)[0] for job, one in zip(jobs, learned, strict=True)}
         return (
             {start: one.member for start, one in fitted.items()},
             {start: one.validation for start, one in fitted.items()},

@@ -28,7 +28,7 @@ def calibrate_fold(
     """The `logits` of each scan come from the member that left its patient out."""
     cases, outputs = list(logits), list(logits.values())
     labels = np.stack([case.labels for case in cases])
-    scan_blend = _scan_blend(outputs, labels)
+    scan_blend = _scan_blend(outputs, labels, [case.patient for case in cases])
     slice_labels = np.concatenate([tasks.slice_targets(case) for case in cases])
     slice_blend = _slice_blend(outputs, slice_labels, scan_blend, smooth_slices)
     scans = np.stack([scan_blend.scan_logits(output) for output in outputs])
@@ -60,13 +60,19 @@ def validation_scores(
     return tuple(map(ValidationScores.of, probabilities.T, labels.T, calibration.thresholds))
 
 
-def _scan_blend(outputs: Sequence[Logits], labels: Labels) -> Blend:
-    """The two scores are added as log odds, each calibrated alone, so a weak one counts little."""
+def _scan_blend(outputs: Sequence[Logits], labels: Labels, patients: Sequence[str]) -> Blend:
+    """The two scores are added as log odds, each calibrated alone, so a weak one counts little.
+
+    The overview is left out unless its AUROC's 95% interval lies above chance. With few patients
+    it often seems to help by telling the patients apart.
+    """
     own = np.stack([output.scan_logits for output in outputs], axis=1)
     overview = np.stack([output.overview for output in outputs], axis=1)
     return Blend(
         overview=tuple(
-            fit_platt(b, truth)[0] / fit_platt(a, truth)[0] if _auroc(b, truth) > 0.5 else 0
+            fit_platt(b, truth)[0] / fit_platt(a, truth)[0]
+            if (auroc(truth, b, patients).low or 0) > 0.5
+            else 0
             for a, b, truth in zip(own, overview, labels.T, strict=True)
         )
     )

@@ -18,8 +18,8 @@ from ctmil.training.checkpoint import Checkpoints, History
 from ctmil.training.sources import BagSource
 from ctmil.validation.calibration import calibrate_fold
 from ctmil.validation.experiment import Experiment
-from ctmil.validation.members import Fitted, MemberJob
-from ctmil.validation.splits import Fold
+from ctmil.validation.members import Fitted, plan_jobs
+from ctmil.validation.splits import Fold, Split
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,14 @@ class CrossValidated:
 
 def cross_validate(experiment: Experiment, checkpoints: Checkpoints) -> CrossValidated:
     sources = {fold: _source_for(fold, experiment, checkpoints) for fold in experiment.folds}
-    jobs = [MemberJob(experiment, sources[f], f, split) for f in sources for split in f.splits]
+    jobs = plan_jobs(experiment, sources)
     learned = experiment.source.executor.map_members(
         lambda job, advance: job.run(checkpoints, advance), jobs
     )
-    fitted = {fold: list[Fitted]() for fold in experiment.folds}
+    by_split: dict[Split, Fitted] = {}
     for job in jobs:
-        fitted[job.fold].append(job.restore(learned.pop(0)))
+        by_split |= zip(job.splits, job.restore(learned.pop(0)), strict=True)
+    fitted = {fold: [by_split[split] for split in fold.splits] for fold in experiment.folds}
     model = _calibrated(experiment, fitted)
     everyone = [one for members in fitted.values() for one in members]
     return CrossValidated(

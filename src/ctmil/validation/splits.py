@@ -62,7 +62,7 @@ def make_fold(cohort: Cohort, settings: Settings, number: int) -> Fold:
         number,
         held_out=[case for case in cohort.cases if case.fold == number],
         training=training,
-        splits=_inner_splits(training, settings, [*cohort.fold_names, number].index(number)),
+        splits=_inner_splits(training, settings, number, [*cohort.fold_names, number]),
         slice_labelled=tuple(labelled.tolist()),
         epochs=settings.training.epochs or _usual_epochs(training, settings),
     )
@@ -96,13 +96,21 @@ def _subsample(cases: list[Case], settings: Settings) -> list[Case]:
     return [case for case in cases if case.patient in kept]
 
 
-def _inner_splits(cases: Sequence[Case], settings: Settings, position: int) -> list[Split]:
+def _inner_splits(
+    cases: Sequence[Case], settings: Settings, number: int, numbers: list[int]
+) -> list[Split]:
     seed, validation = settings.seed, settings.validation
     labels = np.stack([case.labels for case in cases])
     inner = stratified_folds([case.patient for case in cases], labels, validation.inner_parts, seed)
-    outer = np.unique([case.fold or 0 for case in cases], return_inverse=True)[1]
-    if validation.reuse_folds and _as_good(outer, inner, labels):
+    others, outer = np.unique([case.fold or 0 for case in cases], return_inverse=True)
+    if reused := validation.reuse_folds and _as_good(outer, inner, labels):
         inner = outer
+
+    def seed_keys(split: int) -> tuple[int, ...]:
+        """The two members that leave out the same two folds are twins, and start alike."""
+        if reused:
+            return seed, *sorted(map(numbers.index, (number, others[split])))
+        return seed, numbers.index(number), split
 
     def classes_in(split: int) -> int:
         return sum(int((labels[inner == split] == value).any(axis=0).sum()) for value in (0, 1))
@@ -111,7 +119,7 @@ def _inner_splits(cases: Sequence[Case], settings: Settings, position: int) -> l
     splits = sorted(np.unique(inner).tolist(), key=classes_in, reverse=True)[: validation.members]
     return [
         Split(
-            (seed, position, split),
+            seed_keys(split),
             [case for case, part in zip(cases, inner, strict=True) if part != split],
             [case for case, part in zip(cases, inner, strict=True) if part == split],
         )

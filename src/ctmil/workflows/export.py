@@ -50,6 +50,7 @@ def export(run: PathLike, *, out: PathLike, trunk: nn.Module | None = None) -> E
             f"{run}: this model takes embeddings, and an export starts from images. Use "
             "ctmil.load(run).predict(array), or train on the scans with your encoder as trunk=."
         )
+    model = model.for_new_scans()
     _refuse_too_large(model, run)
     say(f"Tracing {sum(map(len, model.members))} networks")
     try:

@@ -101,6 +101,7 @@ def _model_config(
         anatomies=tuple(sorted({scan.anatomy for scan in scans})),
         embedding_shape=cohort.embedding_shape,
         by_patient=cohort.by_patient,
+        ensemble=settings.validation.ensemble,
     )
 
 

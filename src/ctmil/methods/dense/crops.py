@@ -8,18 +8,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from ctmil.methods.dense.planting import draw_uniform
+from ctmil.methods.dense.planting import draws_for
+from ctmil.methods.dense.spotter import BLACK
+from ctmil.runtime.device import upload
 
 _LEAST_SIDE = 32
 _TURN = 0.4
 """Crops are turned by up to this many radians."""
 _ZOOM = 0.25
 _GAIN, _SHIFT, _NOISE = 0.25, 20, 40
-_BLACK = 8
 
 
 def cut(
-    slices: Sequence[NDArray[np.uint8]], places: NDArray[np.intp], rng: np.random.Generator
+    slices: Sequence[NDArray[np.uint8]],
+    places: NDArray[np.intp],
+    rng: np.random.Generator,
+    device: torch.device,
 ) -> Tensor:
     """Cuts a square near each place from its [channel, size, size] slice, turned and scaled."""
     count, (channels, size, _) = len(slices), slices[0].shape
@@ -31,22 +35,30 @@ def cut(
         part = image[:, max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach]
         top, left = max(reach - row, 0), max(reach - column, 0)
         square[:, top : top + part.shape[1], left : left + part.shape[2]] = part
-    angle = draw_uniform(-_TURN, _TURN, count, rng)
-    scale = draw_uniform(-_ZOOM, _ZOOM, count, rng).exp() * side / (2 * reach)
-    cos, sin, mirror = scale * angle.cos(), scale * angle.sin(), draw_uniform(-1, 1, count, rng)
-    steps = (torch.arange(side) + 0.5) * (2 / side) - 1
+    values = upload(squares, device).float()
+    uniform = draws_for(values, rng)
+    angle, scale = uniform(-_TURN, _TURN), uniform(-_ZOOM, _ZOOM).exp() * side / (2 * reach)
+    cos, sin, mirror = scale * angle.cos(), scale * angle.sin(), uniform(-1, 1)
+    steps = (torch.arange(side, device=device) + 0.5) * (2 / side) - 1
     across = steps[:, None] * torch.cat([cos, sin], dim=-1) * mirror.sign()
     grid = across + steps[:, None, None] * torch.cat([-sin, cos], dim=-1)
-    values = torch.from_numpy(squares).float()
-    return functional.grid_sample(values, grid, padding_mode="border", align_corners=False)
+    # This is padding by the border, which an Apple GPU does not offer.
+    edge = 1 - 1 / (2 * reach)
+    return functional.grid_sample(values, grid.clamp_(-edge, edge), align_corners=False)
+
+
+def between_slices(images: Tensor, neighbours: Tensor, rng: np.random.Generator) -> Tensor:
+    """Moves half of the 8-bit images up to halfway to their neighbours, as reslicing does.
+
+    Where bone meets soft tissue, that makes greys that would otherwise pass for lesions.
+    """
+    shares = draws_for(images, rng)(-0.5, 0.5).clamp(min=0)
+    return torch.lerp(images.float(), neighbours.float(), shares).round_().byte()
 
 
 def from_another_scanner(images: Tensor, rng: np.random.Generator) -> Tensor:
     """Varies the window and the noise, so that the spotter leans on neither."""
-
-    def uniform(low: float, high: float) -> Tensor:
-        return draw_uniform(low, high, len(images), rng)
-
-    noise = torch.from_numpy(rng.random(images.shape, np.float32)) - 0.5
+    uniform, drawn = draws_for(images, rng), rng.integers(256, size=images.shape, dtype=np.uint8)
+    noise = upload(drawn, images.device) / 255 - 0.5
     added = uniform(-_SHIFT, _SHIFT) + noise * (_NOISE * uniform(0, 1) ** 2)
-    return (images * uniform(-_GAIN, _GAIN).exp() + added * (images > _BLACK)).clamp_(0, 255)
+    return (images * uniform(-_GAIN, _GAIN).exp() + added * (images > BLACK)).clamp_(0, 255)

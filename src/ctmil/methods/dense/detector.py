@@ -117,9 +117,14 @@ class Detector(MILModel):
         def slice_means(chunk: Tensor) -> Tensor:
             return chunk[..., : self.coarse].mean(dim=(1, 2), dtype=torch.float32)
 
-        slices = in_chunks(slice_means, maps, FEATURE_CHUNK_SLICES)
-        mean = slices.mean(dim=0)
-        return torch.cat([mean, (slices - mean).square().mean(dim=0).sqrt()])
+        slices, weights = in_chunks(slice_means, maps, FEATURE_CHUNK_SLICES), self.weigh(maps)
+        mean = (weights * slices).sum(dim=0) / weights.sum()
+        spread = (weights * (slices - mean).square()).sum(dim=0) / weights.sum()
+        return torch.cat([mean, spread.sqrt()])
+
+    def weigh(self, maps: Tensor) -> Tensor:
+        """Returns [slice, 1]: how much each slice counts in the summary."""
+        return torch.ones_like(maps[:, 0, 0, :1], dtype=torch.float32)
 
     def fit_overview(self, summaries: Tensor, labels: Tensor) -> None:
         """Fits a ridge regression of each output's labels, [scan, output], on the summaries."""

@@ -46,6 +46,13 @@ class Slices:
         known = self.patients, self.outlined, self.negative, self.positive, self.suspected
         return xxhash.xxh3_128_hexdigest(b"".join(array.tobytes() for array in known))
 
+    def clear_like_the_next(self, rows: Rows) -> Flags:
+        """Tells which rows have no outline, and precede a slice that is negative where they are."""
+        following = np.minimum(rows + 1, len(self.scans) - 1)
+        alike = (self.negative[following] >= self.negative[rows]) & ~self.outlined[rows]
+        follows = (following > rows) & (self.scans[following] == self.scans[rows])
+        return np.asarray(follows & alike.all(axis=1))
+
     def sample(
         self, flags: Flags, count: int, rng: np.random.Generator, whole_scans: bool = False
     ) -> Rows:

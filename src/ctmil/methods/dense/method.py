@@ -27,12 +27,13 @@ from ctmil.training.member import Member
 from ctmil.training.objective import TrainingData
 from ctmil.training.sources import BagSource
 from ctmil.training.trainer import Trainer
+from ctmil.training.views import View
 from ctmil.wording import counted
 
 _DEFAULT_WIDTH = 64
 _SPOTTER_STEPS = (600, 1200)
 _SPOTTER_SHARE_OF_WORK = 0.75
-_PLANTED_SLICES = 2500
+_PLANTED_SLICES = 1250
 
 
 class DenseMethod(Method):
@@ -40,6 +41,7 @@ class DenseMethod(Method):
 
     architecture_type = DenseArchitecture
     architecture: DenseArchitecture
+    mirrored = DenseObjective.mirrored
 
     def __init__(self, network: Mapping[str, Any]) -> None:
         super().__init__(network)
@@ -80,6 +82,7 @@ class DenseMethod(Method):
             source.images(lesions)
             if self.architecture.spotter:
                 source.images(lesions.source.source)
+                source.images(self.mirrored)
                 source.images()
 
     def fit(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
@@ -91,13 +94,32 @@ class DenseMethod(Method):
         else:
             trainer.fit(DenseObjective(member, data, trainer.settings, trainer.rng, lesions))
 
-        def summarise(case: Case) -> Tensor:
-            return detector.summarise(data.source.load(case).features(member.encoder)).cpu()
+        def summarise(seen: tuple[Case, View | None]) -> Tensor:
+            return detector.summarise(data.source.load(*seen).features(member.encoder)).cpu()
 
         if self.architecture.overview:
-            labels = torch.from_numpy(np.stack([case.labels for case in data.training]))
-            summaries = torch.stack(trainer.map(summarise, data.training))
-            detector.fit_overview(summaries.double(), labels.double())
+            views = [None, *[self.mirrored] * trainer.settings.mirror]
+            seen = [(case, view) for case in data.training for view in views]
+            labels = torch.from_numpy(np.stack([case.labels for case, _ in seen]))
+            detector.fit_overview(
+                torch.stack(trainer.map(summarise, seen)).double(), labels.double()
+            )
+
+    def settle(self, member: Member, data: TrainingData, trainer: Trainer) -> None:
+        network, runtime = member.network, data.source.store.runtime
+        if not isinstance(network, SpottingDetector):
+            return
+
+        def both_logits(case: Case) -> tuple[Tensor, Tensor]:
+            bag = data.source.load(case)
+            (spots,) = network.read_pixels([network], bag, runtime)
+            maps = bag.features(member.encoder).to(runtime.device)
+            alone = network(maps, spots, member.tasks, runtime).slice_logits
+            return alone.cpu(), network.pool_spots(spots).cpu()
+
+        network.spotter_share.zero_()
+        logits = dict(zip(data.validation, trainer.map(both_logits, data.validation), strict=True))
+        network.spotter_share.copy_(choose_shares(network, member.tasks, logits))
 
     def objective(self, member: Member, data: TrainingData, trainer: Trainer) -> DenseObjective:
         return DenseObjective(member, data, trainer.settings, trainer.rng, None)
@@ -131,6 +153,9 @@ class DenseMethod(Method):
             "as negative if it was negative, and its highest-scoring "
             f"{settings.positive_share:.0%} as positive if not; its three highest slices had extra "
             "weight.",
+            settings.mirror
+            * "The mirror images also differed in brightness and contrast, and half of their "
+            "slices were blended with a neighbour.",
             bool(settings.planted_per_scan)
             * "The two-layer network also learned to outline synthetic lesions.",
             self.architecture.overview
@@ -156,7 +181,7 @@ def _fit_with_spotter(
 ) -> None:
     network = member.network
     assert isinstance(network, SpottingDetector)
-    canvases, runtime = lesions.source.source, data.source.store.runtime
+    canvases = lesions.source.source
 
     def advance(share: float) -> None:
         trainer.advance(share * _SPOTTER_SHARE_OF_WORK)
@@ -168,13 +193,3 @@ def _fit_with_spotter(
     network.prefer([KINDS[kind].denser for kind in kinds])
     objective = DenseObjective(member, data, trainer.settings, trainer.rng, lesions)
     trainer.fit(objective, 1 - _SPOTTER_SHARE_OF_WORK)
-
-    def both_logits(case: Case) -> tuple[Tensor, Tensor]:
-        bag = data.source.load(case)
-        (spots,) = network.read_pixels([network], bag, runtime)
-        maps = bag.features(member.encoder).to(runtime.device)
-        alone = network(maps, spots, member.tasks, runtime).slice_logits
-        return alone.cpu(), network.pool_spots(spots).cpu()
-
-    logits = dict(zip(data.validation, trainer.map(both_logits, data.validation), strict=True))
-    network.spotter_share.copy_(choose_shares(network, member.tasks, logits))

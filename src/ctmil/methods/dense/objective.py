@@ -14,13 +14,14 @@ from ctmil.methods.dense.detector import PRIOR_PACE, RARE, Detector
 from ctmil.methods.dense.planting import on_cells
 from ctmil.methods.dense.spotting_detector import SpottingDetector
 from ctmil.methods.dense.supervision import outline_masks
-from ctmil.methods.dense.views import COARSE_COVER, LesionCells
+from ctmil.methods.dense.views import COARSE_COVER, LesionCells, Varied
+from ctmil.runtime.device import upload
 from ctmil.tasks import TOP_SLICES, Labels, Tasks
 from ctmil.training.bags import Batch
 from ctmil.training.member import Member, smooth
 from ctmil.training.objective import BagObjective, TrainingData, labels_of
 
-_PLANTED_PER_STEP = 16
+_PLANTED_PER_STEP = 8
 _PLANTED_WEIGHT = 0.25
 _TOP_WEIGHT = 0.3
 _SIDE_PENALTY = 0.02
@@ -28,6 +29,8 @@ _LEAST_CLEAR_SHARE = 0.1
 
 
 class DenseObjective(BagObjective):
+    mirrored = Varied()
+
     def __init__(
         self,
         member: Member,
@@ -49,11 +52,13 @@ class DenseObjective(BagObjective):
                 _LEAST_CLEAR_SHARE,
             )
             self.planted = [(inputs[case], row, cells[case]) for case, row in rows]
-        for case in [*cases, *self.validation.cases]:
-            (spots,) = self.detector.read_pixels([self.detector], source.load(case), self.runtime)
+        seen = [(case, False) for case in [*cases, *self.validation.cases]]
+        for case, mirrored in seen + [(case, True) for case in cases] * settings.mirror:
+            bag = source.load(case, self.mirrored if mirrored else None)
+            (spots,) = self.detector.read_pixels([self.detector], bag, self.runtime)
             if spots is not None:
-                pooled = functional.max_pool2d(spots.cpu(), self.detector.training_stride)
-                self.spots[case] = pooled.to(self.runtime.dtype)
+                pooled = functional.max_pool2d(spots, self.detector.training_stride)
+                self.spots[case, mirrored] = pooled.to("cpu", self.runtime.dtype)
         grid = [2 * count for count in source.encoder.map_shape]
         self.outlines: dict[tuple[Case, int], Tensor] = {}
         for case in cases:
@@ -72,7 +77,7 @@ class DenseObjective(BagObjective):
         parts = [(inputs, row, 1) for inputs, row, _ in drawn]
         with self.runtime.autocast():
             logits = self.through(self.detector.planted_logits, parts)
-        cells = torch.stack([cells[row] for _, row, cells in drawn]).to(logits.device)
+        cells = upload(torch.stack([cells[row] for _, row, cells in drawn]), logits.device)
         total = functional.binary_cross_entropy_with_logits(logits, cells, reduction="sum")
         return losses | {"planted": _PLANTED_WEIGHT * total / len(drawn)}
 
@@ -80,8 +85,8 @@ class DenseObjective(BagObjective):
         of_scans, of_slices = labels_of(batch)
         spots = None
         if self.spots:
-            spots = torch.cat([self.spots[bag.case][bag.start :][: len(bag)] for bag in batch])
-            spots = spots.to(features).flip([-1] * mirrored)
+            parts = [self.spots[bag.case, mirrored][bag.start :][: len(bag)] for bag in batch]
+            spots = upload(torch.cat(parts), features.device)
         logits = self.detector.pool(self.detector.cells(features, spots, mirrored))
         loss = self.slice_loss(logits, self.on_device(of_slices))
         for slices, labels in zip(logits.split(list(map(len, batch))), of_scans, strict=True):
@@ -97,7 +102,7 @@ class DenseObjective(BagObjective):
         if not (rows := [row for row, place in enumerate(places) if place in self.outlines]):
             return 0
         truth = torch.stack([self.outlines[places[row]] for row in rows]).flip([2] * mirrored)
-        truth = truth.to(exponents.device)
+        truth = upload(truth, exponents.device)
         logits = torch.stack([exponents[row] for row in rows]).logsumexp(dim=-2) + RARE
         losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
         return (losses * (truth.amax(dim=(1, 2), keepdim=True) > 0)).sum() / len(places)

@@ -5,7 +5,7 @@ side 256, and scale with the image.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,8 @@ from torch.nn import functional
 
 from ctmil.config.windows import Window
 from ctmil.methods.dense.organs import DEPTH_STEPS, SIDE
+from ctmil.networks.resampling import average_to
+from ctmil.runtime.device import upload
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ KINDS = (
 )
 LEAST_HOLLOW = 0.025
 """Air-filled organs get lesions if they cover this share of the slices, as sinuses do not."""
+_DRAWS_PER_UPLOAD = 16
 _KEPT_TEXTURE = 25
 """Within a lesion, the organ's noise survives up to this many grey levels. Its vessels do not."""
 DEEP = 10 * DEPTH_STEPS
@@ -65,13 +68,12 @@ def plant(
     """Plants one lesion in each image, which may be a square cut from a slice of side `size`."""
     count, _, side, _ = images.shape
     chosen, images = [KINDS[kind] for kind in kinds], images.float()
-    depth = depths[torch.arange(count), [kind.organ for kind in chosen], None].float()
-
-    def uniform(low: float, high: float) -> Tensor:
-        return draw_uniform(low, high, count, rng)
+    device, uniform = images.device, draws_for(images, rng)
+    hollow = upload(np.array([kind.organ for kind in chosen], bool), device).view(-1, 1, 1, 1)
+    depth = torch.where(hollow, depths[:, 1:], depths[:, :1]).float()
 
     def between(ranges: Sequence[tuple[float, float]] | NDArray[np.float64]) -> Tensor:
-        low, high = torch.tensor(np.array(ranges), dtype=torch.float32).T.view(2, -1, 1, 1, 1)
+        low, high = upload(np.array(ranges, np.float32), device).T.view(2, -1, 1, 1, 1)
         return torch.lerp(low, high, uniform(0, 1))
 
     def log_uniform(low: float, high: float) -> Tensor:
@@ -79,11 +81,12 @@ def plant(
 
     def noise(length: int) -> Tensor:
         cells = max(2, side * SIDE // (size * length))
-        values = torch.from_numpy(rng.standard_normal((count, 1, cells, cells), np.float32))
+        values = upload(rng.standard_normal((count, 1, cells, cells), np.float32), device)
         return functional.interpolate(values, side, mode="bilinear")
 
     is_layer = uniform(0, 1) < between([(kind.layer_share,) * 2 for kind in chosen])
-    offsets = (torch.arange(side) - _centres(depth, is_layer, rng)[..., None]) * (SIDE / size)
+    centres = _centres(depth, is_layer, uniform(0, 1))
+    offsets = (torch.arange(side, device=device) - centres[..., None]) * (SIDE / size)
     down, across = offsets[:, :1, :, None], offsets[:, 1:, None]
     mottle = noise(4)
     grain = 0.2 * noise(12) + uniform(0, 0.15) * mottle
@@ -113,23 +116,28 @@ def plant(
 
 def on_cells(masks: Tensor, cells: Sequence[int], full: tuple[float, float]) -> Tensor:
     """A lesion's best cell counts in full, if the share of it that is covered lies in `full`."""
-    cover = functional.adaptive_avg_pool2d(masks, (cells[0], cells[1]))
+    cover = average_to(masks, cells)
     return (cover / cover.amax(dim=(2, 3), keepdim=True).clamp(*full)).clamp(max=1)
 
 
-def draw_uniform(low: float, high: float, count: int, rng: np.random.Generator) -> Tensor:
-    """Draws one value for each image of a batch."""
-    return torch.from_numpy(rng.uniform(low, high, (count, 1, 1, 1)).astype(np.float32))
+def draws_for(images: Tensor, rng: np.random.Generator) -> Callable[[float, float], Tensor]:
+    """Returns a function that draws a uniform value for each image, on the images' device."""
+
+    def blocks() -> Iterator[Tensor]:
+        while True:
+            drawn = rng.random((_DRAWS_PER_UPLOAD, len(images), 1, 1, 1), np.float32)
+            yield from upload(drawn, images.device)
+
+    draws = blocks()
+    return lambda low, high: low + (high - low) * next(draws)
 
 
-def _centres(depth: Tensor, is_layer: Tensor, rng: np.random.Generator) -> Tensor:
+def _centres(depth: Tensor, is_layer: Tensor, draws: Tensor) -> Tensor:
     """Draws [image, 2]: a place inside the organ for a lump, and one at its edge for a layer."""
     sparse = depth[..., 4:-4:2, 4:-4:2]
     at_edge = (sparse > 0) * (1 + 50 * DEEP * (sparse <= 3 * DEPTH_STEPS))
     chances = (torch.where(is_layer, at_edge, sparse.clamp(max=DEEP)) + 1e-6).flatten(1).cumsum(1)
-    drawn = torch.searchsorted(
-        chances, chances[:, -1:] * draw_uniform(0, 1, len(depth), rng)[:, 0, 0]
-    )
+    drawn = torch.searchsorted(chances, chances[:, -1:] * draws[:, 0, 0])
     return 2 * torch.cat([drawn // sparse.shape[-1], drawn % sparse.shape[-1]], dim=1) + 4
 
 

@@ -9,6 +9,8 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 CELL_SIDE = 4
+BLACK = 8
+"""Grey values up to this count as black, which lossy compression does not keep at 0."""
 _FINE, _MIDDLE, _COARSE = 32, 48, 64
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ctmil.config.windows import Window
-from ctmil.methods.dense.crops import cut, from_another_scanner
+from ctmil.methods.dense.crops import between_slices, cut, from_another_scanner
 from ctmil.methods.dense.examples import (
     NOWHERE,
     Example,
@@ -25,13 +26,16 @@ from ctmil.methods.dense.examples import (
 )
 from ctmil.methods.dense.organs import SIDE
 from ctmil.methods.dense.planting import DEEP, KINDS, LEAST_HOLLOW, on_cells, plant
-from ctmil.methods.dense.spotter import Spotter, scale_pixels
-from ctmil.runtime.device import Runtime
+from ctmil.methods.dense.spotter import BLACK, Spotter, scale_pixels
+from ctmil.networks.chunks import over_images
+from ctmil.runtime.device import Runtime, upload
 from ctmil.runtime.progress import Advance
 from ctmil.training.loop import Objective, Schedule, fit
 
 _CROPS, _HARD_CROPS = 32, 10
 _ROUND_STEPS = 200
+_STEPS_AT_ONCE = 5
+"""The crops of this many steps are made together, so that a GPU gets few and large operations."""
 _POOL = 300
 """A round holds this many slices of each sort in memory, however large the cohort.
 
@@ -53,8 +57,7 @@ class CanvasPool:
     """It tells which of them are known to show no finding."""
 
 
-@dataclass(frozen=True)
-class Crops:
+class Crops(NamedTuple):
     images: Tensor
     masks: Tensor
     """They are [crop, output, side, side], from 0 to 1."""
@@ -114,6 +117,9 @@ class SpotterTraining(Objective[Crops]):
             for count in _rounds(steps):
                 pool, rows = self._pool()[1], slices.sample(known, self._held, self.rng)
                 plain = _with_outlines(slices, rows)
+                if (both := slices.clear_like_the_next(rows)).any():
+                    pairs = slices.read(rows[both]), slices.read(rows[both] + 1)
+                    plain[both, : -len(kinds)] = between_slices(*pairs, self.rng)
                 hard = hard[::2] + self._false_alarms(plain, known[rows])
                 easy, real = self._anywhere(plain, known[rows]), self._lesions(slices)
                 planted = _CROPS // (8 if slices.outlined.any() else 4)
@@ -123,13 +129,9 @@ class SpotterTraining(Objective[Crops]):
 
     def losses(self, batch: Crops) -> dict[str, Tensor]:
         """A crop with a lesion is judged by its overlap, and any other by its highest cell."""
-        device = self.runtime.device
         with self.runtime.autocast():
-            logits = self.module(scale_pixels(batch.images.to(device)))
-        truth, known = (
-            on_cells(batch.masks, logits.shape[2:], (0.3, 1)).to(device),
-            batch.known.to(device),
-        )
+            logits = self.module(scale_pixels(batch.images))
+        truth, known = on_cells(batch.masks, logits.shape[2:], (0.3, 1)), batch.known
         cells = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
         found, size = logits.sigmoid(), truth.sum(dim=(2, 3))
         overlap = (2 * (found * truth).sum(dim=(2, 3)) + 1) / (found.sum(dim=(2, 3)) + size + 1)
@@ -168,28 +170,37 @@ class SpotterTraining(Objective[Crops]):
             for some, n in zip((real, hard, easy), counts, strict=True)
             if some
         ]
-        for step in range(count):
-            images, masks, known = [], [], []
-            if examples := [example for some in drawn for example in some[step]]:
-                crops = cut(
-                    [e.canvas for e in examples], np.array([e.place for e in examples]), rng
-                )
-                images.append(crops[:, :-outputs])
-                masks.append(crops[:, -outputs:] / 255)
-                known.append(np.stack([example.known for example in examples]))
+        for first in range(0, count, _STEPS_AT_ONCE):
+            steps, parts = range(first, min(count, first + _STEPS_AT_ONCE)), []
+            if examples := [e for step in steps for some in drawn for e in some[step]]:
+                parts.append(self._cut(examples, outputs))
             if planted:
-                own = rng.choice(choices, planted)
+                own = rng.choice(choices, planted * len(steps))
                 places = np.stack([sites[kind][rng.integers(len(sites[kind]))] for kind in own])
-                crops = cut([pool[at] for at in places[:, 0]], places[:, 1:], rng)
-                made = plant(crops[:, :-2], crops[:, -2:], own, pool.shape[-1], self.windows, rng)
-                same, denser = own[:, None] == kinds, np.array([kind.denser for kind in KINDS])
-                known.append(same | (denser[own, None] != denser[kinds]))
-                images.append(made.images)
-                masks.append(made.masks * torch.from_numpy(same)[..., None, None])
-            if not images:
-                continue
-            varied = from_another_scanner(torch.cat(images), rng)
-            yield Crops(varied, torch.cat(masks), torch.from_numpy(np.concatenate(known)))
+                parts.append(self._planted(pool, places, own, kinds))
+            if not parts:
+                return
+            images, masks, known = (
+                torch.cat([part.unflatten(0, (len(steps), -1)) for part in alike], dim=1)
+                for alike in zip(*parts, strict=True)
+            )
+            varied = from_another_scanner(images.flatten(0, 1), rng).view_as(images)
+            yield from map(Crops, varied, masks, known)
+
+    def _cut(self, examples: list[Example], outputs: int) -> Crops:
+        places, device = np.array([example.place for example in examples]), self.runtime.device
+        crops = cut([example.canvas for example in examples], places, self.rng, device)
+        known = upload(np.stack([example.known for example in examples]), device)
+        return Crops(crops[:, :-outputs], crops[:, -outputs:] / 255, known)
+
+    def _planted(self, pool: NDArray[np.uint8], places: Rows, own: Rows, kinds: Rows) -> Crops:
+        """A lesion of the kind `own` says nothing to an output whose kind differs the same way."""
+        rng, device = self.rng, self.runtime.device
+        crops = cut([pool[at] for at in places[:, 0]], places[:, 1:], rng, device)
+        made = plant(crops[:, :-2], crops[:, -2:], own, pool.shape[-1], self.windows, rng)
+        same, denser = own[:, None] == kinds, np.array([kind.denser for kind in KINDS])
+        same, known = upload(np.stack([same, same | (denser[own, None] != denser[kinds])]), device)
+        return Crops(made.images, made.masks * same[..., None, None], known)
 
     @cached_property
     def _held(self) -> int:
@@ -249,7 +260,7 @@ class SpotterTraining(Objective[Crops]):
         """Places are drawn where the slices are not black."""
         if not len(known):
             return []
-        places = _organ_sites((canvases[:, 0] > 8) * np.uint8(DEEP), self.rng)
+        places = _organ_sites((canvases[:, 0] > BLACK) * np.uint8(DEEP), self.rng)
         return [Example(canvases[at], (row, column), known[at]) for at, row, column in places]
 
     def _maps(self, slices: Slices, rows: Rows) -> Tensor:
@@ -257,13 +268,13 @@ class SpotterTraining(Objective[Crops]):
             slices.read(rows[at : at + self._held]) for at in range(0, len(rows), self._held)
         )
 
-    @torch.no_grad()
     def _spot(self, parts: Iterable[Tensor]) -> Tensor:
-        spotter, maps = self.module.fused(), []
-        for images in parts:
-            for chunk in images.split(self.runtime.chunk_slices(images.shape[-1])):
-                with self.runtime.autocast():
-                    maps.append(spotter(scale_pixels(chunk.to(self.runtime.device))).cpu())
+        spotter, runtime = self.module.fused(), self.runtime
+
+        def logits(chunk: Tensor) -> Tensor:
+            return spotter.forward(scale_pixels(upload(chunk, runtime.device)))
+
+        maps = [over_images(logits, images, runtime).cpu() for images in parts]
         return torch.cat(maps) if maps else torch.empty(0)
 
 

@@ -8,16 +8,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ctmil.methods.dense.detector import PRIOR_PACE, RARE, Detector
-from ctmil.methods.dense.spotter import CELL_SIDE, Spotter, scale_pixels
-from ctmil.networks.chunks import in_chunks
-from ctmil.runtime.device import Runtime
+from ctmil.methods.dense.spotter import BLACK, CELL_SIDE, Spotter, scale_pixels
+from ctmil.networks.chunks import over_images
+from ctmil.networks.density import BINS
+from ctmil.runtime.device import Runtime, upload
 from ctmil.runtime.tensors import digest
 from ctmil.tasks import Tasks
 from ctmil.training.member import Bag
 
 _OUTSIDE = -12.0
-"""A cell outside the organ has this logit, and the spotter gives no other cell one as low."""
+"""A cell outside the organ, or in an empty slice, has this logit. No other has one as low."""
 _OTHER_KIND = -3
+_ENOUGH_TISSUE = 0.05
 _SHARPNESS = 4
 _MIDLINE_SHARPNESS = 8
 _SCAN_TEMPERATURE = 2
@@ -56,14 +58,12 @@ class SpottingDetector(Detector):
         distinct = dict(zip(keys, networks, strict=True))
 
         def logits(chunk: Tensor) -> Tensor:
-            chunk = chunk.to(runtime.device)
+            chunk = upload(chunk, runtime.device).float()
             scaled = scale_pixels(chunk).to(runtime.dtype)
-            black = functional.avg_pool2d(chunk[:, :1].float(), CELL_SIDE) == 0
-            return torch.stack([one._spot(scaled, black) for one in distinct.values()], dim=1)
+            grey = functional.avg_pool2d(chunk, CELL_SIDE)
+            return torch.stack([one._spot(scaled, grey) for one in distinct.values()], dim=1)
 
-        images = bag.images()
-        with runtime.autocast():
-            spots = in_chunks(logits, images, runtime.chunk_slices(images.shape[-1])).unbind(1)
+        spots = over_images(logits, bag.images(), runtime).unbind(1)
         return [spots[list(distinct).index(key)] for key in keys]
 
     def cells(self, exponents: Tensor, spots: Tensor | None, mirrored: bool = False) -> Tensor:
@@ -98,10 +98,18 @@ class SpottingDetector(Detector):
     def pool_scan(self, slices: Tensor, tasks: Tasks) -> Tensor:
         return tasks.pool_slices(slices, soft_maximum)
 
-    def _spot(self, scaled: Tensor, black: Tensor) -> Tensor:
+    def weigh(self, maps: Tensor) -> Tensor:
+        """A slice that is all but black counts for nothing. The histograms are square roots."""
+        first = maps[..., self.coarse :].unflatten(-1, (4, self.fine))[..., 1:BINS].float()
+        tissue: Tensor = first.square().sum(dim=-1).mean(dim=(1, 2, 3))
+        return (tissue / _ENOUGH_TISSUE).clamp(1e-6, 1)[:, None]
+
+    def _spot(self, scaled: Tensor, grey: Tensor) -> Tensor:
+        empty = grey.amax(dim=(1, 2, 3), keepdim=True) <= BLACK
+        outside = empty | ((grey[:, :1] == 0) & self.confined)
         logits = self.spotter(scaled).clamp(min=_OUTSIDE + 1)
         logits = torch.where(self.is_finding[:, None, None], logits, RARE)
-        return torch.where(black & self.confined, _OUTSIDE, logits).to(scaled.dtype)
+        return torch.where(outside, _OUTSIDE, logits).to(scaled.dtype)
 
 
 def _note_spotter(network: SpottingDetector, _: object) -> None:
