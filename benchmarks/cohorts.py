@@ -55,7 +55,9 @@ def _some_masks(masks: Path, count: int, out: Path) -> Path:
     """Copies the masks of `count` patients, who are drawn without regard to the folds."""
     table = pd.read_csv(masks.with_name("scans.csv")).query("tumour == 1")
     patients = np.random.default_rng(0).permutation(table["patient"].unique())[:count]
-    (folder := out / f"masks-of-{count}").mkdir(parents=True, exist_ok=True)
+    if (folder := out / f"masks-of-{count}").exists():
+        return folder
+    folder.mkdir(parents=True)
     for scan in table["scan"][table["patient"].isin(patients)]:
         for path in masks.glob(f"{scan}_*"):
             shutil.copyfile(path, folder / path.name)

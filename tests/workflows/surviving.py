@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import ctmil
 from ctmil.methods.pcrl import fitting
 from ctmil.networks import Encoder
+from ctmil.runtime.ranks import failed_first
 from ctmil.training import checkpoint
 from ctmil.workflows import pretrain
 from tests.tiny import TINY, write_squares, write_table
@@ -114,7 +115,7 @@ def limit_memory(patch, forward, backward):
 def refusal(*arguments):
     with pytest.raises(ctmil.InputError) as caught:
         run(*arguments)
-    return str(caught.value)
+    return str(caught.value), failed_first()
 
 
 def main(root, out, job, *others):

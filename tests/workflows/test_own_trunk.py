@@ -15,6 +15,7 @@ from ctmil.networks import Encoder
 from ctmil.workflows import train as train_module
 from tests.pages import follow
 from tests.tiny import TINY, write_squares, write_table
+from tests.workflows.surviving import shorten_pretraining
 
 FAST = TINY | {"validation.folds": 2, "validation.members": 1}
 
@@ -151,3 +152,28 @@ def test_the_manuals_example_runs(phantoms, tmp_path, monkeypatch):
     monkeypatch.setattr(ctmil, "train", partial(ctmil.train, set=FAST))
     follow("extending.md", "Your own trunk", changes=FAST)
     assert (tmp_path / "own-run" / "report.html").is_file()
+
+
+class Pyramid(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(1, 4, 4, 4), nn.Conv2d(4, 8, 2, 2)
+
+    def forward(self, images):
+        return [fine := self.first(images).relu(), self.second(fine)]
+
+
+def test_a_module_is_pretrained_and_a_run_starts_from_the_result(data, tmp_path, monkeypatch):
+    shorten_pretraining(monkeypatch)
+    write_squares(tmp_path / "unlabelled", [0, 1], seed=1)
+    net, brief = Pyramid(), {"pretraining": {"steps": 2, "batch_patches": 4, "queue_size": 8}}
+    encoder = ctmil.pretrain(
+        tmp_path / "unlabelled", out=tmp_path / "e", trunk=net, set=FAST | brief
+    )
+    changes = FAST | {"trunk.weights": str(encoder.out), "validation.test_fold": 0}
+    with pytest.raises(ctmil.InputError, match="pass that module as trunk="):
+        ctmil.train(*data, out=tmp_path / "run", set=changes)
+    ctmil.train(*data, out=tmp_path / "run", trunk=Pyramid(), set=changes)
+    used = ctmil.load(tmp_path / "run", trunk=Pyramid()).encoders[0].trunk.module.first.weight
+    assert not used.equal(net.first.weight)
+    torch.testing.assert_close(used, net.first.weight, atol=0.05, rtol=0)

@@ -96,7 +96,8 @@ def test_one_rank_speaks(runs):
     assert runs.resumed.stderr.count("Plan (hlfsrnn)") == 1
 
 
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_refusal_reaches_every_rank(rank, runs):
-    unshared, changed = json.loads((runs.two / f"messages-{rank}.json").read_text())
-    assert "CTMIL_CACHE" in unshared and "changed during this run" in changed
+def test_a_refusal_reaches_every_rank_and_one_prints_it(runs):
+    by_rank = [json.loads((runs.two / f"messages-{rank}.json").read_text()) for rank in (0, 1)]
+    for cause, *ranks in zip(["CTMIL_CACHE", "changed during this run"], *by_rank, strict=True):
+        assert all(cause in message for message, _ in ranks)
+        assert sorted(prints for _, prints in ranks) == [False, True]

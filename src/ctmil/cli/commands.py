@@ -16,7 +16,7 @@ import ctmil
 from ctmil.cli import parameters as given
 from ctmil.cli.parameters import LABELS, OPTIONS, OUT, PRESET, RUN, SCANS, argument, option
 from ctmil.errors import InputError
-from ctmil.runtime.ranks import is_first_process
+from ctmil.runtime.ranks import failed_first, is_first_process
 
 
 class _BareFlags:
@@ -78,7 +78,8 @@ def _command(name: str, help: str, example: str, *parameters: Parameter) -> None
         try:
             result = _load(name)(**{k: v for k, v in values.items() if v is not None})
         except (InputError, OSError) as error:
-            typer.echo(f"Error: {error}", err=True)
+            if failed_first():
+                typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(1) from None
         if is_first_process():
             Console().print(result.summary(), crop=False)

@@ -16,6 +16,7 @@ from ctmil.config.inputs import Section, Target
 from ctmil.config.threshold import BALANCED, Threshold
 from ctmil.errors import InputError
 from ctmil.evaluation.clinical import ClinicalModel
+from ctmil.networks.hub import Blueprint
 from ctmil.preprocessing.crop import Grid
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.scans.embeddings import describe_shape
@@ -145,6 +146,7 @@ class ModelConfig(Section):
     """These members score new scans. The others serve the held-out patients of their folds."""
     clinical: ClinicalModel | None = None
     adaptations: tuple[Adaptation, ...] = ()
+    trunk_blueprint: Blueprint | None = None
     trunk_response: tuple[float, ...] = ()
     """It identifies a trunk that is the user's module: see `OwnTrunk.response`."""
     weights_checksum: str | None = None

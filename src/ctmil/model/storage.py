@@ -121,7 +121,7 @@ def _blank_encoder(run: Path, config: ModelConfig, own: nn.Module | None) -> Enc
         raise InputError(f"{run}: this model was trained without trunk=. Leave it out.")
     if config.embedding_shape:
         return IdentityEncoder(trunk, config.embedding_shape)
-    return Encoder(trunk, recipe.channels, recipe.size, own)
+    return Encoder(trunk, recipe.channels, recipe.size, own, config.trunk_blueprint)
 
 
 def _other_weights(folder: Path, cause: str) -> InputError:

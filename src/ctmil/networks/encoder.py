@@ -14,6 +14,7 @@ from ctmil.networks.chunks import over_images
 from ctmil.networks.cpu_kernels import use_cpu_kernels
 from ctmil.networks.density import density_histograms
 from ctmil.networks.fusion import fuse_batch_norm
+from ctmil.networks.hub import Blueprint
 from ctmil.networks.own import OwnTrunk
 from ctmil.networks.resampling import average_to
 from ctmil.networks.trunks import Built, build_trunk
@@ -33,19 +34,24 @@ class Encoder(nn.Module):
     """
 
     def __init__(
-        self, settings: Trunk, channels: int = 1, size: int = 256, own: nn.Module | None = None
+        self,
+        settings: Trunk,
+        channels: int = 1,
+        size: int = 256,
+        own: nn.Module | None = None,
+        blueprint: Blueprint | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.channels, self.size = settings, channels, size
         self.side = settings.patch_size or size
         example = torch.zeros(1, channels, self.side, self.side)
         if own is None:
-            built = build_trunk(settings.name, settings.weights, self.side)
+            built = build_trunk(settings.name, settings.weights, self.side, blueprint)
             _tailor(built.network.eval(), settings.name, example)
         else:
             wrapped = OwnTrunk(own, channels, self.side)
             built = Built(wrapped, wrapped.stride, grey_mean=0.0, grey_deviation=1.0)
-        self.trunk, self.stride = built.network, built.stride
+        self.trunk, self.stride, self.blueprint = built.network, built.stride, built.blueprint
         self.shift = built.grey_mean if settings.normalise else 0.0
         self.gain = 1 / built.grey_deviation if settings.normalise else 1.0
         self.requires_grad_(False)
@@ -134,7 +140,7 @@ class IdentityEncoder(Encoder):
     def __init__(self, settings: Trunk, shape: tuple[int, int, int]) -> None:
         nn.Module.__init__(self)
         self.settings, self.map_shape, self.features = settings, shape[:2], shape[2]
-        self.trunk = nn.Identity()
+        self.trunk, self.blueprint = nn.Identity(), None
 
     def encode_scan(self, images: Tensor, runtime: Runtime) -> Tensor:
         return images

@@ -15,6 +15,7 @@ from timm.models import load_state_dict
 from torch import Tensor, nn
 
 from ctmil.errors import InputError, nearest
+from ctmil.networks import hub
 
 # The index after each stage's last layer, and the stride there.
 _TORCHVISION_STAGES = {
@@ -30,6 +31,7 @@ class Built:
     """It is that of the last stage, in pixels."""
     grey_mean: float = mean(IMAGENET_DEFAULT_MEAN)
     grey_deviation: float = mean(IMAGENET_DEFAULT_STD)
+    blueprint: hub.Blueprint | None = None
 
 
 class Stages(nn.ModuleList):
@@ -41,7 +43,9 @@ class Stages(nn.ModuleList):
         return maps
 
 
-def build_trunk(name: str, weights: str, side: int) -> Built:
+def build_trunk(
+    name: str, weights: str, side: int, blueprint: hub.Blueprint | None = None
+) -> Built:
     """`weights` is `pretrained`, `random` or a file; `side` is that of the input in pixels."""
     if weights not in ("pretrained", "random") and not Path(weights).is_file():
         raise InputError(
@@ -52,14 +56,17 @@ def build_trunk(name: str, weights: str, side: int) -> Built:
         if weights not in ("pretrained", "random"):
             raise InputError("LeNet takes no weights file. Use --set trunk.weights=random.")
         return Built(_lenet(side), side)
-    if name not in _TORCHVISION_STAGES and not timm.is_model(name):
+    on_hub = name.startswith(hub.PREFIX)
+    if not (on_hub or name in _TORCHVISION_STAGES or timm.is_model(name)):
         known = [*timm.list_models(), *_TORCHVISION_STAGES, "lenet"]
         raise InputError(f"trunk.name: there is no trunk {name!r}. {nearest(name, known)}")
     try:
         if name in _TORCHVISION_STAGES:
             return _from_torchvision(name, weights)
+        if on_hub:
+            return _from_hub(name, weights, side, blueprint or hub.fetch_blueprint(name))
         return _from_timm(name, weights, side)
-    except MemoryError:
+    except (InputError, MemoryError):
         raise
     # Each kind of proxy and of damaged file fails with an error of another library.
     except Exception as error:
@@ -106,7 +113,19 @@ def _from_torchvision(name: str, weights: str) -> Built:
     return Built(stages, stride, 0.5, 0.5) if name == "googlenet" else Built(stages, stride)
 
 
-def _from_timm(name: str, weights: str, side: int) -> Built:
+def _from_hub(name: str, weights: str, side: int, blueprint: hub.Blueprint) -> Built:
+    file = hub.fetch_weights(name) if weights == "pretrained" else weights
+    built = _from_timm(blueprint.architecture, file, side, **blueprint.arguments)
+    # A model that was made for CT may read one channel. Each of three then gets a third of it.
+    for layer in built.network.modules():
+        if isinstance(layer, nn.Conv2d) and layer.in_channels == 1:
+            layer.weight = nn.Parameter(layer.weight.detach().repeat(1, 3, 1, 1) / 3)
+            layer.in_channels = 3
+    grey = {"grey_mean": mean(blueprint.mean), "grey_deviation": mean(blueprint.deviation)}
+    return Built(built.network, built.stride, blueprint=blueprint, **grey)
+
+
+def _from_timm(name: str, weights: str, side: int, /, **arguments: Any) -> Built:
     config = timm.get_pretrained_cfg(name, allow_unregistered=True)
     sized: dict[str, Any] = {"img_size": side} if config and config.fixed_input_size else {}
     local = weights not in ("pretrained", "random")
@@ -120,7 +139,7 @@ def _from_timm(name: str, weights: str, side: int) -> Built:
         pretrained=weights != "random",
         pretrained_cfg_overlay={"file": file, "custom_load": False} if file else None,
         features_only=True,
-        **sized,
+        **arguments | sized,
     )
     if local:
         _refuse_partial_load(network, weights)

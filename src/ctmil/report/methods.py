@@ -225,7 +225,8 @@ def _ensemble(model: ModelConfig) -> str:
     return _sentences(
         f"{'In each fold, the' if folds > 1 else 'The'} {output} was calibrated by Platt scaling "
         "on the inner validation patients.",
-        f"The final model averages the probabilities and thresholds of the {folds} folds."
+        f"The final model averages the probabilities and thresholds of the {folds} folds"
+        f"{', with one network from each' * (members > 1 and model.ensemble != 'all')}."
         * (folds > 1),
     )
 

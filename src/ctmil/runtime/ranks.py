@@ -20,7 +20,7 @@ T = TypeVar("T")
 # A rank may wait for hours while another trains a member or writes maps. One that dies closes its
 # connections, which ends the wait at once.
 _PATIENCE = timedelta(days=7)
-_FAILURE = "failure"
+_FAILURE, _FAILURES = "failure", "failures"
 
 
 class _RankLostError(Exception):
@@ -75,6 +75,7 @@ class Ranks:
 
 ALONE = _current = Ranks()
 _commands = numbers()
+_told_by_another = False
 
 
 def ranks() -> Ranks:
@@ -87,10 +88,15 @@ def is_first_process() -> bool:
     return _launched().first
 
 
+def failed_first() -> bool:
+    """After a refusal, it is true on one rank only, which is to print the message."""
+    return not _told_by_another
+
+
 @contextmanager
 def joined() -> Iterator[None]:
     """Under torchrun, the ranks work together inside, and a refusal on one is raised on all."""
-    global _current
+    global _current, _told_by_another
     if _current.count > 1 or (launched := _launched()).count == 1:
         yield
         return
@@ -109,11 +115,13 @@ def joined() -> Iterator[None]:
         finished = True
     except (InputError, MachineError, OSError) as error:
         with suppress(RuntimeError):
+            _told_by_another = store.add(_FAILURES, 1) > 1
             store.compare_set(_FAILURE, "", str(error).encode(errors="replace").decode())
         raise
     except _RankLostError as error:
         cause = f"Another rank has stopped ({str(error)[:200]}). Run the same command again."
         with suppress(RuntimeError):
+            _told_by_another = store.add(_FAILURES, 1) > 1
             cause = store.get(_FAILURE).decode() if store.check([_FAILURE]) else cause
         raise InputError(cause) from None
     finally:

@@ -85,6 +85,7 @@ def _model_config(
         series=None if re.fullmatch(r"\d+(\.\d+){2,}", (series or "").strip()) else series,
         preprocessing=recipe,
         trunk=TrunkConfig(**settings.trunk.model_dump(include=set(TrunkConfig.model_fields))),
+        trunk_blueprint=start.source.encoder.blueprint,
         method=settings.network.pooling,
         architecture=method.architecture.model_dump(),
         smooth_slices=settings.network.smooth_slices,

@@ -55,7 +55,12 @@ class Pretrained:
 
 @command(resumes=True)
 def pretrain(
-    scans: PathLike, *, out: PathLike, exclude: PathLike | None = None, **options: Unpack[Options]
+    scans: PathLike,
+    *,
+    out: PathLike,
+    exclude: PathLike | None = None,
+    trunk: torch.nn.Module | None = None,
+    **options: Unpack[Options],
 ) -> Pretrained:
     """`exclude` is a labels table: what is positive in any `label` column is left out."""
     folder, config = Path(out), options.get("config")
@@ -75,7 +80,7 @@ def pretrain(
         cases = tuple(by_name.get(case.name, case) for case in cohort.cases)
         cohort = replace(cohort, cases=cases)
     admit(cohort)
-    start = open_source(settings, (), cohort)
+    start = open_source(settings, (), cohort, trunk)
     settings, source = start.settings, start.source
     job = fingerprint("pretrain", run_fingerprint(settings, cohort, source))
     with claim(folder, job), using_cache():

@@ -69,13 +69,10 @@ def choose_encoder(
 ) -> tuple[Settings, StartingEncoder]:
     if cohort.embedding_shape is None and own is None:
         return _named(settings, recipe)
-    if settings.pretraining.steps or settings.trunk.weights not in ("pretrained", "random"):
-        raise InputError(
-            "Pre-training and trunk.weights are for named trunks, not for embeddings or trunk=. "
-            "Leave them out: a module starts from the weights that it holds."
-        )
     if cohort.embedding_shape is None:
         return _own(settings, given, recipe, own)
+    if settings.pretraining.steps or settings.trunk.weights not in ("pretrained", "random"):
+        raise InputError("Embeddings take no pre-training and no trunk.weights. Leave them out.")
     if own is not None:
         raise InputError("Embeddings need no trunk. Leave out trunk=, or give the scans.")
     trunk = Trunk(name=EMBEDDINGS, normalise=False)
@@ -98,11 +95,10 @@ def _named(settings: Settings, recipe: Recipe) -> tuple[Settings, StartingEncode
             f"{trunk.weights} is a {actual.name}, not the {trunk.name} of trunk.name. "
             "Leave trunk.name out: the encoder brings its own."
         )
-    named = trunk.weights in ("pretrained", "random")
     resolved = {
         "trunk.name": actual.name,
         "trunk.normalise": actual.normalise,
-        "trunk.weights": trunk.weights if named else Path(trunk.weights).absolute(),
+        "trunk.weights": _weights(trunk),
     }
     return changed(settings, resolved), start
 
@@ -110,19 +106,27 @@ def _named(settings: Settings, recipe: Recipe) -> tuple[Settings, StartingEncode
 def _own(
     settings: Settings, given: Collection[str], recipe: Recipe, own: nn.Module | None
 ) -> tuple[Settings, StartingEncoder]:
-    trunk = {"name": OWN_PREFIX + type(own).__name__, "weights": "pretrained", "normalise": False}
+    weights = "pretrained" if settings.trunk.weights == "random" else _weights(settings.trunk)
+    trunk = {"name": OWN_PREFIX + type(own).__name__, "weights": weights, "normalise": False}
     settings = changed(settings, {"trunk": trunk})
     start = start_encoder(settings.trunk, recipe, settings.seed, own)
     if start.encoder.map_shape == (1, 1):
         settings = _without_map(settings, given, {"trunk.fine_map": False})
         start = start_encoder(settings.trunk, recipe, settings.seed, own)
     assert isinstance(start.encoder.trunk, OwnTrunk)
-    if not (settings.trunk.frozen or start.encoder.trunk.learns()):
+    if (
+        settings.pretraining.steps or not settings.trunk.frozen
+    ) and not start.encoder.trunk.learns():
         raise InputError(
-            "trunk= cannot be fine-tuned, as no gradient reaches a parameter of it. Remove its "
-            "no_grad or detach, or set trunk.frozen=true."
+            "trunk= cannot be fine-tuned or pre-trained, as no gradient reaches a parameter of it. "
+            "Remove its no_grad or detach, or train with trunk.frozen=true."
         )
     return settings, start
+
+
+def _weights(trunk: Trunk) -> str | Path:
+    named = trunk.weights in ("pretrained", "random")
+    return trunk.weights if named else Path(trunk.weights).absolute()
 
 
 def _without_map(settings: Settings, given: Collection[str], forced: dict[str, Any]) -> Settings:

@@ -102,7 +102,7 @@ class SpottingDetector(Detector):
         """A slice that is all but black counts for nothing. The histograms are square roots."""
         first = maps[..., self.coarse :].unflatten(-1, (4, self.fine))[..., 1:BINS].float()
         tissue: Tensor = first.square().sum(dim=-1).mean(dim=(1, 2, 3))
-        return (tissue / _ENOUGH_TISSUE).clamp(1e-6, 1)[:, None]
+        return (tissue / _ENOUGH_TISSUE).clamp(1e-6, 1.0)[:, None]
 
     def _spot(self, scaled: Tensor, grey: Tensor) -> Tensor:
         empty = grey.amax(dim=(1, 2, 3), keepdim=True) <= BLACK

@@ -9,6 +9,7 @@ from torch import nn
 from ctmil.config.settings import Trunk
 from ctmil.errors import InputError
 from ctmil.networks import Encoder
+from ctmil.networks.hub import Blueprint
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.runtime.device import seeded
 from ctmil.runtime.tensors import (
@@ -35,6 +36,7 @@ def write_encoder(path: Path, encoder: Encoder, seen_scans: Iterable[str]) -> No
         "name": encoder.settings.name,
         "normalise": encoder.settings.normalise,
         "channels": encoder.channels,
+        "blueprint": encoder.blueprint and encoder.blueprint.model_dump(),
         "seen_scans": sorted(seen_scans),
     }
     write_tensors(path, encoder.state_dict(), details)
@@ -48,11 +50,11 @@ def start_encoder(
     path = path / ENCODER_FILE if path.is_dir() else path
     with seeded(seed):
         if trunk.weights in ("pretrained", "random") or not (
-            path.name == ENCODER_FILE or written_by_ctmil(path)
+            own is not None or path.name == ENCODER_FILE or written_by_ctmil(path)
         ):
             return StartingEncoder(Encoder(trunk, recipe.channels, recipe.size, own))
         try:
-            return _read_encoder(path, trunk, recipe)
+            return _read_encoder(path, trunk, recipe, own)
         except (DamagedFileError, RuntimeError) as error:
             raise InputError(
                 f"{path}: not a whole encoder for these settings ({str(error)[:200]}). "
@@ -60,7 +62,9 @@ def start_encoder(
             ) from None
 
 
-def _read_encoder(path: Path, trunk: Trunk, recipe: Recipe) -> StartingEncoder:
+def _read_encoder(
+    path: Path, trunk: Trunk, recipe: Recipe, own: nn.Module | None
+) -> StartingEncoder:
     saved = read_tensors(path)
     details = saved.details or {}
     if details.get("format") != _FORMAT:
@@ -70,7 +74,13 @@ def _read_encoder(path: Path, trunk: Trunk, recipe: Recipe) -> StartingEncoder:
             f"{path}: the encoder was pre-trained on {details['channels']} window(s), and this "
             f"run has {recipe.channels}. Give --window as for `ctmil pretrain`."
         )
-    own = {"name": details["name"], "normalise": details["normalise"], "weights": "random"}
-    encoder = Encoder(trunk.model_copy(update=own), recipe.channels, recipe.size)
-    encoder.load_state_dict(saved.tensors)
+    brought = {"name": details["name"], "normalise": details["normalise"], "weights": "random"}
+    if (trunk := trunk.model_copy(update=brought)).own != (own is not None):
+        remedy = "In Python, pass that module as trunk=" if trunk.own else "Leave out trunk="
+        raise InputError(f"{path}: the encoder is a {trunk.name}. {remedy}.")
+    blueprint = Blueprint(**details["blueprint"]) if details.get("blueprint") else None
+    encoder = Encoder(trunk, recipe.channels, recipe.size, own, blueprint)
+    # A module's signature is that of its code at this size, which the file need not share.
+    signature = {k: v for k, v in encoder.state_dict().items() if k == "trunk.signature"}
+    encoder.load_state_dict(saved.tensors | signature)
     return StartingEncoder(encoder, frozenset(details["seen_scans"]))
