@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -80,8 +81,9 @@ def over_images(function: Callable[[Tensor], Tensor], images: Tensor, runtime: R
             return function(chunk)
 
     most = runtime.chunk_slices(images.shape[-1])
+    run = partial(in_chunks, infer, chunk_slices=most)
     if runtime.device.type != "cpu" or torch.compiler.is_exporting():
-        return in_chunks(infer, images, most)
+        return run(images)
     threads = torch.get_num_threads()
     count = threads * math.ceil(len(images) / (threads * most))
-    return torch.cat(side_by_side(infer, images.tensor_split(min(count, len(images)))))
+    return torch.cat(side_by_side(run, images.tensor_split(min(count, len(images)))))
