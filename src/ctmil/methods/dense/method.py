@@ -154,8 +154,7 @@ class DenseMethod(Method):
             f"{settings.positive_share:.0%} as positive if not; its three highest slices had extra "
             "weight.",
             settings.mirror
-            * "The mirror images also differed in brightness and contrast, and half of their "
-            "slices were blended with a neighbour.",
+            * "In the mirror images, half of the slices were blended with a neighbour.",
             bool(settings.planted_per_scan)
             * "The two-layer network also learned to outline synthetic lesions.",
             self.architecture.overview

@@ -14,7 +14,7 @@ from ctmil.methods.dense.detector import PRIOR_PACE, RARE, Detector
 from ctmil.methods.dense.planting import on_cells
 from ctmil.methods.dense.spotting_detector import SpottingDetector
 from ctmil.methods.dense.supervision import outline_masks
-from ctmil.methods.dense.views import COARSE_COVER, LesionCells, Varied
+from ctmil.methods.dense.views import COARSE_COVER, LesionCells, Resliced
 from ctmil.runtime.device import upload
 from ctmil.tasks import TOP_SLICES, Labels, Tasks
 from ctmil.training.bags import Batch
@@ -29,7 +29,7 @@ _LEAST_CLEAR_SHARE = 0.1
 
 
 class DenseObjective(BagObjective):
-    mirrored = Varied()
+    mirrored = Resliced()
 
     def __init__(
         self,

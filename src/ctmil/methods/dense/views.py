@@ -1,6 +1,5 @@
-"""These views vary a scan, or plant lesions in it. They follow from the scan's pixels alone."""
+"""These views reslice a scan, or plant lesions in it. They follow from the scan's pixels alone."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,37 +11,25 @@ from ctmil.cohort import Case
 from ctmil.methods.dense.crops import between_slices
 from ctmil.methods.dense.organs import organ_depths
 from ctmil.methods.dense.planting import KINDS, LEAST_HOLLOW, on_cells, plant
-from ctmil.methods.dense.spotter import BLACK
 from ctmil.preprocessing.prepare import Recipe
 
 COARSE_COVER = (0.05, 0.5)
-_GAIN, _SHIFT, _MID_GREY = 0.2, 18, 64
 _SOLID_ONLY, _WITH_LUNG = (0.7, 0.3, 0), (0.35, 0.25, 0.4)
 """These are the chances of the `KINDS`."""
 
 
 @dataclass(frozen=True)
-class Varied:
-    """It is the mirror image, as another scanner might have sliced and shown it.
+class Resliced:
+    """It is the mirror image, as if half of its slices had been cut at other heights."""
 
-    Cached features would otherwise show the detector one contrast and one slicing only.
-    """
-
-    title = "varied copies"
+    title = "resliced mirror images"
     source = None
 
     def make(self, images: Tensor, case: Case, recipe: Recipe) -> Tensor:
         rng, count = _generator(case), len(images)
         neighbours = (np.arange(count) + rng.choice([-1, 1], count)).clip(0, count - 1)
-        of_scan = rng.uniform(-1, 1, 2)
-        varied = torch.empty_like(images)
-        for at, neighbour in enumerate(neighbours.tolist()):
-            image = between_slices(images[at, None], images[neighbour, None], rng)[0].float()
-            gain, shift = (of_scan + rng.uniform(-0.6, 0.6, 2)) * (_GAIN, _SHIFT)
-            shown = ((image - _MID_GREY) * math.exp(gain) + (_MID_GREY + shift)).clamp_(1, 255)
-            # How far beyond the window black and white lie is not known, so they stay.
-            varied[at] = shown.round_().where((image > BLACK) & (image < 255 - BLACK), image)
-        return varied.flip(-1)
+        pairs = zip(images.split(1), (images[at, None] for at in neighbours), strict=True)
+        return torch.cat([between_slices(*pair, rng) for pair in pairs]).flip(-1)
 
 
 @dataclass(frozen=True)
@@ -50,7 +37,7 @@ class Canvases:
     """Lesions are planted in up to `count` slices, each followed by its `organ_depths`."""
 
     count: int
-    source: Varied = Varied()
+    source: Resliced = Resliced()
     title = "slices for planting"
 
     def slices(self, case: Case) -> NDArray[np.intp]:

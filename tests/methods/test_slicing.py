@@ -1,27 +1,25 @@
-"""The default method does not lean on how a scan was sliced or shown."""
+"""The default method does not lean on how a scan was sliced."""
 
 import numpy as np
 import torch
 
 import ctmil
 from ctmil.methods.dense.examples import Slices
-from ctmil.methods.dense.views import Varied
+from ctmil.methods.dense.views import Resliced
 from ctmil.preprocessing.prepare import Recipe
 from ctmil.training.member import Bag, Logits, score_members
 from ctmil.validation.calibration import _scan_blend
 from tests.methods.test_spotting import case
 
 
-def test_a_varied_copy_is_mirrored_keeps_black_and_white_and_mixes_neighbours():
-    images = torch.zeros(40, 1, 4, 4, dtype=torch.uint8)
-    images[..., 1], images[..., 2], images[::2, ..., 3] = 255, 100, 255
-    mixed, grey, white, black = Varied().make(images, case([0]), Recipe())[:, 0, 0].T
-    assert (black == 0).all()
-    assert (white == 255).all()
-    assert grey.min() > 50
-    assert grey.max() < 150
-    assert len(grey.unique()) > 10
-    assert 10 < (mixed != images[:, 0, 0, 3]).sum() < 30
+def test_a_resliced_copy_is_mirrored_and_half_of_it_lies_between_neighbours():
+    images = torch.zeros(80, 1, 2, 2, dtype=torch.uint8)
+    images[..., 0], images[::2, ..., 1] = 100, 200
+    mixed, even = Resliced().make(images, case([0]), Recipe())[:, 0, 0].T
+    moved = (mixed.int() - images[:, 0, 0, 1]).abs()
+    assert (even == 100).all()
+    assert 25 < (moved > 0).sum() < 55
+    assert 80 < moved.max() <= 100
 
 
 def test_only_slices_of_one_scan_that_are_clear_alike_are_mixed():
