@@ -6,15 +6,20 @@ CT-ICH, which predicts one of its heads, and one chest scan of 200 and of 2,000 
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import pandas as pd
+import SimpleITK
+
 from benchmarks.common import DATA, HEAD_SCANS
 from benchmarks.race import gigabytes
 from benchmarks.reading import write_series
+from ctmil.scans import read_scan
 from ctmil.scans.phantoms import write_cohort
 
 
@@ -31,7 +36,12 @@ def timed(*arguments: object) -> str:
 
 def cohort(folder: Path, scans: int, options: argparse.Namespace) -> dict[str, str]:
     data = write_cohort(folder, scans=scans, slices=options.slices, size=options.size)
-    inputs, run = (data.scans, data.scan_labels), folder / "run"
+    local = write_cohort(
+        folder / "local", scans=scans, slices=options.slices, size=options.size, seed=1
+    )
+    table = pd.read_csv(data.scan_labels)
+    table.assign(age=20 + table.index % 60).to_csv(data.scan_labels, index=False)
+    inputs, run = (data.scans, data.scan_labels, "--label", "lesion"), folder / "run"
     shown = ["--set", f"preprocessing.size={options.size}"]
     recipe = ["--preset", options.preset, *shown]
     short = ["--set", "trunk.name=lenet", "--set", "pretraining.steps=10", *shown]
@@ -47,9 +57,10 @@ def cohort(folder: Path, scans: int, options: argparse.Namespace) -> dict[str, s
         "check": inputs,
         "train": [*inputs, *recipe],
         # A finished run trains nothing: it scores the held-out scans, audits and reports.
-        "train again": [*inputs, *recipe],
-        "predict": [run, data.scans],
+        "train with covariate": [*inputs, *recipe, "--covariate", "age"],
+        "predict": [run, data.scans, "--table", data.scan_labels],
         "evaluate": [run, *inputs],
+        "adapt": [run, local.scans, local.scan_labels],
         "compare": [*inputs, *recipe, *one],
         "pretrain": [data.scans, *short],
     }
@@ -65,11 +76,13 @@ def long_scan(folder: Path, slices: int, run: Path) -> dict[str, str]:
     originals = sorted((DATA / "lung-pet-ct-dx").rglob("*.dcm"))
     scan = write_series(originals, folder / "long", slices, compressed=False)
     outputs = ["--report", "--maps", "nifti,dicom", "--out", folder / "long-out"]
-    plain = ["--window", "brain", "--out", folder / "long-plain"]
+    zipped = shutil.make_archive(str(folder / "zipped"), "zip", scan)
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(read_scan(scan).pixels), folder / "long.nrrd")
     return {
-        "check, one scan": timed("check", scan),
-        "predict, one scan": timed("predict", run, scan, *plain),
-        "with maps": timed("predict", run, scan, "--window", "brain", *outputs),
+        "check, DICOM": timed("check", scan),
+        "check, zip": timed("check", zipped),
+        "check, NRRD": timed("check", folder / "long.nrrd"),
+        "predict, with maps": timed("predict", run, scan, "--window", "brain", *outputs),
     }
 
 
@@ -77,6 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--preset", default="quick")
+    parser.add_argument("--scans", type=int, default=82, help="in the smaller cohort")
     parser.add_argument("--slices", type=int, default=30, help="in each phantom")
     parser.add_argument("--size", type=int, default=256, help="of a phantom's side")
     options = parser.parse_args()
@@ -87,10 +101,10 @@ def main() -> None:
     for factor in (1, 10):
         with tempfile.TemporaryDirectory() as temporary:
             os.environ["CTMIL_CACHE"], folder = f"{temporary}/cache", Path(temporary)
-            figures = cohort(folder, 82 * factor, options)
+            figures = cohort(folder, options.scans * factor, options)
             figures |= long_scan(folder, 200 * factor, options.run)
         print(
-            f"{factor} times", *(f"  {k:<20}{v}" for k, v in figures.items()), sep="\n", flush=True
+            f"{factor} times", *(f"  {k:<22}{v}" for k, v in figures.items()), sep="\n", flush=True
         )
 
 
