@@ -117,3 +117,13 @@ def test_a_scans_logit_hardly_depends_on_how_it_was_sliced():
     assert soft_maximum(slices.repeat_interleave(4, 0)) == pytest.approx(soft_maximum(slices))
     longer = torch.cat([slices, torch.full((7, 1), -9.0)])
     assert soft_maximum(longer) == pytest.approx(soft_maximum(slices), abs=0.15)
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(4, False), (8, True)])
+def test_lung_lesions_are_planted_only_where_air_filled_organs_are_large(rows, expected):
+    """Four of 128 rows are as much as a head's dark tissue, and eight are less than a chest's."""
+    canvases = torch.zeros(4, 3, 128, 128, dtype=torch.uint8)
+    canvases[:, 2, :rows] = 1
+    pool = CanvasPool(canvases.__getitem__, np.ones(4, bool))
+    training = SpotterTraining(Spotter(1, 3), pool, (), None, None)
+    assert training._plantable.tolist() == [True, True, expected]

@@ -32,7 +32,7 @@ KINDS = ("epidural", "intraparenchymal", "intraventricular", "subarachnoid", "su
 
 @pytest.fixture(autouse=True)
 def small_trunks_in_an_empty_folder(tmp_path, monkeypatch):
-    def tiny(name, weights, side):
+    def tiny(name, weights, side, blueprint):
         return trunks.build_trunk("test_resnet", "random", side)
 
     # A grid's own trunks cannot be overridden by a setting.

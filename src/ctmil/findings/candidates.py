@@ -31,7 +31,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class _Region:
-    peak: tuple[int, int, int]
+    peak_index: int
     height: float
     first: int
     cells: Floats
@@ -81,17 +81,19 @@ def _regions(cells: Floats) -> Iterator[_Region]:
             first, last = np.flatnonzero(own.any(axis=(1, 2)))[[0, -1]].tolist()
             slab, own = slab[first : last + 1], own[first : last + 1]
             kept = np.where(own | (slab < height / 2), slab, 0)
-            yield _Region((index, row, column), height, int(start) + first, kept)
+            yield _Region(index, height, int(start) + first, kept)
 
 
 def _describe(region: _Region, evidence: CellMap) -> Candidate:
-    index, row, column = region.peak
+    from scipy import ndimage
+
+    index = region.peak_index
     first, last = region.first, region.first + len(region.cells) - 1
     if not evidence.locates:
         return Candidate(region.height, first, last, index, None, None)
-    near = np.s_[:, max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2]
-    around = np.zeros((1, *region.cells.shape[1:]), np.float32)
-    around[near] = evidence.cells[index : index + 1][near]
+    # Where cells nearly tie, the hottest pixel need not lie beside the highest of them.
+    near = ndimage.maximum_filter(region.cells[index - first], 3) >= region.height / 2
+    around = evidence.cells[index : index + 1] * near
     peak_row, peak_column = evidence.transform.peaks(around, evidence.grid)[0].tolist()
     (top, bottom), (left, right) = (
         np.flatnonzero(_upper_half(weights @ region.cells.max(axis=others), region.height))[[0, -1]]

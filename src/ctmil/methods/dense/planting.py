@@ -40,8 +40,6 @@ KINDS = (
     Kind("less dense than a solid organ", 0, (-0.45, -0.08), (2, 22), 0.2),
     Kind("denser than an air-filled organ", 1, (0.15, 0.6), (2.5, 16), 0),
 )
-LEAST_HOLLOW = 0.025
-"""Air-filled organs get lesions if they cover this share of the slices, as sinuses do not."""
 _DRAWS_PER_UPLOAD = 16
 _KEPT_TEXTURE = 25
 """Within a lesion, the organ's noise survives up to this many grey levels. Its vessels do not."""

@@ -25,7 +25,7 @@ from ctmil.methods.dense.examples import (
     separation,
 )
 from ctmil.methods.dense.organs import SIDE
-from ctmil.methods.dense.planting import DEEP, KINDS, LEAST_HOLLOW, on_cells, plant
+from ctmil.methods.dense.planting import DEEP, KINDS, on_cells, plant
 from ctmil.methods.dense.spotter import BLACK, Spotter, scale_pixels
 from ctmil.networks.chunks import over_images
 from ctmil.runtime.device import Runtime, upload
@@ -43,6 +43,11 @@ It holds fewer of larger images.
 """
 _SEARCHED = 1200
 """A round looks for its guesses in about this many slices."""
+_LEAST_HOLLOW = 0.04
+"""A cohort shows air-filled organs if they cover this share of its slices.
+
+Lungs cover 8% or more of a chest. In a head, dark tissue beside much bone adds up to nearly 3%.
+"""
 _RATES, _WEIGHT_DECAY = (5e-3, 2e-3), 0.05
 _PIXEL_WEIGHT, _ALARM_WEIGHT = 5, 0.3
 
@@ -211,7 +216,7 @@ class SpotterTraining(Objective[Crops]):
     def _plantable(self) -> Flags:
         rows = np.arange(len(self.canvases.clear))
         hollow = self.canvases.read(rows[:: -(-len(rows) // self._held)])[:, -1].numpy()
-        return np.array([not kind.organ or (hollow > 0).mean() >= LEAST_HOLLOW for kind in KINDS])
+        return np.array([not kind.organ or (hollow > 0).mean() >= _LEAST_HOLLOW for kind in KINDS])
 
     def _pool(self) -> tuple[Rows, NDArray[np.uint8]]:
         rows = self.rng.permutation(len(self.canvases.clear))[: self._held]

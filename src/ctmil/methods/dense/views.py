@@ -10,10 +10,12 @@ from torch import Tensor
 from ctmil.cohort import Case
 from ctmil.methods.dense.crops import between_slices
 from ctmil.methods.dense.organs import organ_depths
-from ctmil.methods.dense.planting import KINDS, LEAST_HOLLOW, on_cells, plant
+from ctmil.methods.dense.planting import KINDS, on_cells, plant
 from ctmil.preprocessing.prepare import Recipe
 
 COARSE_COVER = (0.05, 0.5)
+_LEAST_LUNG = 0.025
+"""A slice shows lung if air-filled organs cover this share of it, as sinuses do not."""
 _SOLID_ONLY, _WITH_LUNG = (0.7, 0.3, 0), (0.35, 0.25, 0.4)
 """These are the chances of the `KINDS`."""
 
@@ -84,7 +86,7 @@ class LesionCells:
 
 
 def _shows_lung(canvas: Tensor) -> bool:
-    return float((canvas[:, -1] > 0).float().mean()) >= LEAST_HOLLOW
+    return float((canvas[:, -1] > 0).float().mean()) >= _LEAST_LUNG
 
 
 def _generator(case: Case) -> np.random.Generator:
