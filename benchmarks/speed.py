@@ -140,6 +140,7 @@ def main() -> None:
     parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)}; all if none is given")
     parser.add_argument("--avx2", action="store_true", help="hold every entrant to AVX2")
     parser.add_argument("--rounds", type=int, help="in place of each race's own number")
+    parser.add_argument("--only", default="", help="run the entrants whose name holds this text")
     parser.add_argument("--keep", type=Path, help="a new folder for what the races write")
     options = parser.parse_args()
     os.environ |= {"CUDA_VISIBLE_DEVICES": ""} | (_AVX2 if options.avx2 else {})
@@ -148,7 +149,8 @@ def main() -> None:
             folder = (options.keep or Path(scratch)) / name
             folder.mkdir(parents=True)
             for race in RACES[name](folder, "f32" if options.avx2 else "bf16"):
-                run(replace(race, rounds=options.rounds or race.rounds))
+                chosen = {k: v for k, v in race.entrants.items() if options.only in k}
+                run(replace(race, entrants=chosen, rounds=options.rounds or race.rounds))
 
 
 if __name__ == "__main__":
