@@ -61,7 +61,7 @@ def read_views(file: Path, count: int) -> list[torch.Tensor]:
 
 def plain(task: str, data: Path, scale: dict[str, int]) -> Callable[[], int]:
     def load(read: Callable[[Path], object], paths: list[Path]) -> DataLoader:
-        workers = min(os.cpu_count(), 16) * (DEVICE == "cuda")
+        workers = min(os.process_cpu_count(), 16) * (DEVICE == "cuda")
         return DataLoader(Files(read, paths), None, num_workers=workers, pin_memory=workers > 0)
 
     if task == "PCRL":

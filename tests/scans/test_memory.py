@@ -87,7 +87,7 @@ def test_a_thread_that_cannot_start_is_no_fault_of_the_scan(tmp_path, monkeypatc
         raise RuntimeError("can't start new thread")
 
     ex.save_all(ex.datasets(ex.make_truth(shape=(8, 8, 8))), tmp_path)
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr("os.process_cpu_count", lambda: 2)
     monkeypatch.setattr(threading.Thread, "start", fail)
     with pytest.raises(MachineError, match="thread"):
         read_scan(tmp_path)

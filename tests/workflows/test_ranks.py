@@ -77,7 +77,7 @@ def test_both_ranks_take_the_steps_of_one_rank(job, runs):
         [gradient for gradient in steps if len(gradient) == len(second[0])]
         for steps in (steps_of(runs, job, 0), runs.gradients[job])
     )
-    assert first and all(map(torch.equal, first, second))
+    assert first and all(map(torch.equal, first, second, strict=True))
     for ours, alone in zip(first, single[-len(first) :], strict=True):
         assert (ours - alone).norm() < 0.02 * alone.norm()
 

@@ -24,7 +24,7 @@ from ctmil.errors import InputError
 from ctmil.scans import ScanSummary
 from ctmil.wording import counted, on_lines, quoted
 
-Rows = Mapping[str, Sequence[int]]
+type Rows = Mapping[str, Sequence[int]]
 """The table's rows for each scan that has any."""
 
 

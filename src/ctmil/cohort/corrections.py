@@ -9,7 +9,7 @@ from ctmil.wording import counted
 
 COLUMNS = ("changed_labels", "changed_slice_labels", "changed_boxes")
 
-Corrections = Mapping[str, tuple[int, ...]]
+type Corrections = Mapping[str, tuple[int, ...]]
 """Each scan that was changed has one count for each of `COLUMNS`."""
 
 

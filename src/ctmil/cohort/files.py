@@ -25,7 +25,7 @@ MAX_COLUMNS = 16_384
 MAX_CELLS = 50_000_000
 SEPARATORS = ",;\t|"
 
-Record = tuple[int, list[str]]
+type Record = tuple[int, list[str]]
 """The line or spreadsheet row on which a record starts, and its cells."""
 
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
@@ -113,7 +113,7 @@ def open_sheets(path: Path) -> Iterator[dict[str, Any]]:
                 raise too_large(path, f"{MAX_BYTES // 2**20} MiB once unpacked")
             with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
                 yield {sheet.title: sheet for sheet in book.worksheets}
-        except (InputError, MemoryError):
+        except InputError, MemoryError:
             raise
         except Exception as error:  # openpyxl passes on whatever its parsers raise, lazily
             raise InputError(

@@ -22,7 +22,7 @@ _VISIT = re.compile(
 )
 _LEAST_FOLDERS = 4
 
-Route = tuple[str, ...]
+type Route = tuple[str, ...]
 """The names of the folders that lead to a scan, and last its own."""
 
 

@@ -25,7 +25,7 @@ class Further:
     def columns(self) -> list[str]:
         return [name for name in self.text.cells if name not in (self.scan, self.patient)]
 
-    def without(self, first: TextTable, lent: Collection[str]) -> "Further":
+    def without(self, first: TextTable, lent: Collection[str]) -> Further:
         """Leaves out the columns that the first table has, as its own or `lent` to it."""
         keys, notes = set(map(column_key, first.cells)), self.text.notes
         taken = [name for name in self.columns if column_key(name) in keys]

@@ -14,7 +14,7 @@ from ctmil.config.inputs import SliceNumbers, Target
 from ctmil.scans import ScanSummary
 from ctmil.wording import on_lines
 
-Values = NDArray[np.float32]
+type Values = NDArray[np.float32]
 _WHOLE_SCAN, _LACKING = -1, -2
 
 

@@ -10,7 +10,7 @@ from ctmil.scans.formats import SUFFIXES
 
 _EXTENSION = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})$", re.IGNORECASE)
 _UID = re.compile(r"[0-9]+(\.[0-9]+){3,}")
-_Reading = tuple[Callable[[ScanSource], Iterable[str]], Callable[[str], str]]
+type _Reading = tuple[Callable[[ScanSource], Iterable[str]], Callable[[str], str]]
 """The keys under which a scan is found, and the key of a name."""
 
 

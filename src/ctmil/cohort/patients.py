@@ -164,7 +164,7 @@ def _report_shared_ids(
     ledger.each(many, fatal=False, noun="group")
 
 
-def _names(groups: "_Groups", used: Iterable[str], stated: Mapping[str, str]) -> dict[str, str]:
+def _names(groups: _Groups, used: Iterable[str], stated: Mapping[str, str]) -> dict[str, str]:
     """A patient is called as in the table, or else after their first scan."""
     patients: dict[str, str] = {}
     for same in grouped({scan: groups.root(scan) for scan in sorted(used, key=natural_order)}):

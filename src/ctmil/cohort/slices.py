@@ -10,7 +10,7 @@ from ctmil.errors import InputError
 from ctmil.scans import ScanSummary
 from ctmil.wording import listing
 
-Places = dict[str, dict[str, int]]
+type Places = dict[str, dict[str, int]]
 """For each scan, the index in `Scan.pixels` of each cell that names one of its slices."""
 
 _MEANINGS: dict[SliceNumbers, str] = {

@@ -14,7 +14,7 @@ from ctmil.cohort.ledger import Ledger
 from ctmil.config.inputs import Target
 from ctmil.wording import counted, listing, natural_order, quoted
 
-Folded = tuple[list[Case], dict[int, str]]
+type Folded = tuple[list[Case], dict[int, str]]
 """The cases with their folds, and the name of each fold."""
 
 # Training splits its own patients once more, and both parts need every class.

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -19,7 +18,7 @@ from ctmil.cohort.files import Record
 from ctmil.errors import InputError, nearest
 from ctmil.wording import quoted
 
-TableLike: TypeAlias = str | Path | pd.DataFrame
+type TableLike = str | Path | pd.DataFrame
 
 _HEAD_RECORDS = 60
 _HEAD_CHARACTERS = 2**20

@@ -13,7 +13,7 @@ from ctmil.config.inputs import Table, Target
 from ctmil.errors import InputError, nearest
 from ctmil.wording import quoted, said_once
 
-Encoded = tuple[tuple[Target, ...], NDArray[np.float32], list[str]]
+type Encoded = tuple[tuple[Target, ...], NDArray[np.float32], list[str]]
 """The targets, the labels as [row, output], and the readings that the user should hear of."""
 
 

@@ -22,7 +22,7 @@ class Variant:
     shared: dict[str, Any] = field(default_factory=dict)
     own: dict[str, Any] = field(default_factory=dict)
 
-    def joined(self, other: "Variant") -> "Variant":
+    def joined(self, other: Variant) -> Variant:
         return Variant(
             ", ".join(filter(None, [self.name, other.name])),
             other.preset or self.preset,

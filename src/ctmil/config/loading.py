@@ -13,7 +13,7 @@ from ctmil.config.settings import Settings
 from ctmil.config.windows import Window
 from ctmil.errors import InputError, nearest
 
-Changes = Mapping[str, Any] | Iterable[str]
+type Changes = Mapping[str, Any] | Iterable[str]
 """They are values by dotted key, or `KEY=VALUE` strings."""
 
 _PRESETS = Path(__file__).parent / "presets"

@@ -16,9 +16,9 @@ from ctmil.evaluation.covariates import Covariate
 from ctmil.evaluation.intervals import Floats
 from ctmil.evaluation.logistic import fit_logistic, logit, sigmoid
 
-Cells = Mapping[str, Sequence[str]]
+type Cells = Mapping[str, Sequence[str]]
 """Each covariate has a cell for each row."""
-ChooseThreshold = Callable[[Floats, Floats], float]
+type ChooseThreshold = Callable[[Floats, Floats], float]
 """It is given labels and their probabilities."""
 
 # Every weight has a standard normal prior. It is fixed, so that nothing has to be tuned.
@@ -38,7 +38,7 @@ class Regression(Section):
     @classmethod
     def fit(
         cls, terms: Floats, imaging: Floats | None, labels: Floats, choose: ChooseThreshold
-    ) -> "Regression":
+    ) -> Regression:
         """The imaging is calibrated already, so its weight is drawn towards 1 and not 0."""
         scores = np.zeros(len(labels)) if imaging is None else logit(imaging)
         known = ~np.isnan(labels + scores)
@@ -73,7 +73,7 @@ class ClinicalFold(Section):
         imaging: Floats,
         labels: Floats,
         choose: ChooseThreshold,
-    ) -> "ClinicalFold":
+    ) -> ClinicalFold:
         """The arrays are [row, output], with NaN for what is unknown."""
         covariates = tuple(kind.fit(name, cells[name]) for name, kind in kinds.items())
         terms = _terms(covariates, cells)

@@ -30,7 +30,7 @@ class Measurement(Section):
     """Some training rows were blank, so being blank is a term of its own."""
 
     @classmethod
-    def fit(cls, name: str, cells: Sequence[str]) -> "Measurement":
+    def fit(cls, name: str, cells: Sequence[str]) -> Measurement:
         values = _numbers(cells)
         known = np.zeros(1) if np.isnan(values).all() else values[~np.isnan(values)]
         return cls(
@@ -60,7 +60,7 @@ class Category(Section):
     """Each level had this share of the training rows. The level "" is the blanks."""
 
     @classmethod
-    def fit(cls, name: str, cells: Sequence[str]) -> "Category":
+    def fit(cls, name: str, cells: Sequence[str]) -> Category:
         counts = Counter(categories(cells))
         levels = sorted(counts, key=natural_order)
         return cls(name=name, shares={level: counts[level] / len(cells) for level in levels})

@@ -14,8 +14,8 @@ from statistics import fmean, harmonic_mean
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+type Floats = NDArray[np.float64]
+type Indices = NDArray[np.intp]
 
 INTERVAL_METHOD = (
     "The 95% confidence intervals are Clopper-Pearson intervals at an effective sample size "

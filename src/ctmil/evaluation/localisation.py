@@ -53,4 +53,4 @@ def _usual_heights(rows: pd.DataFrame, heights: Floats) -> Floats:
         values.sum() - np.bincount(patients, values)[patients]
         for values in (positive * heights, positive)
     )
-    return np.where(count > 0, total / np.maximum(count, 1), 0.5)
+    return np.asarray(np.where(count > 0, total / np.maximum(count, 1), 0.5))

@@ -22,8 +22,8 @@ from ctmil.evaluation.intervals import (
     proportion,
 )
 
-Flags = NDArray[np.bool_]
-Statistics = dict[str, Statistic | None]
+type Flags = NDArray[np.bool_]
+type Statistics = dict[str, Statistic | None]
 
 # A patient on whom a ranking fails still outranks some others, and so is less than a whole error.
 _RANKED_PATIENTS = 1.6

@@ -9,7 +9,7 @@ import numpy as np
 from ctmil.config.windows import Window
 from ctmil.scans import ScanSummary
 
-Ranges = Mapping[str, tuple[float, float]]
+type Ranges = Mapping[str, tuple[float, float]]
 
 _TRIMMED = 0.02
 _BLACK, _WHITE = 0.04, 0.96

@@ -14,9 +14,9 @@ from ctmil.cohort.cases import Exclusion
 from ctmil.evaluation.froc import Froc
 from ctmil.evaluation.intervals import Difference, Estimate
 
-Estimates = dict[str, Estimate]
-Differences = dict[str, Difference]
-History = Sequence[Mapping[str, float | None]]
+type Estimates = dict[str, Estimate]
+type Differences = dict[str, Difference]
+type History = Sequence[Mapping[str, float | None]]
 """A network's history holds its losses by name for each epoch."""
 
 
@@ -209,7 +209,7 @@ class Metrics(_Sparse):
         return "patient" if any("patient" in of for of in self.targets.values()) else "scan"
 
     @staticmethod
-    def from_dict(content: Mapping[str, Any]) -> "Metrics":
+    def from_dict(content: Mapping[str, Any]) -> Metrics:
         return _adapter().validate_python(content)
 
     def to_dict(self) -> dict[str, Any]:

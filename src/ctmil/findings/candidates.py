@@ -107,4 +107,4 @@ def _describe(region: _Region, evidence: CellMap) -> Candidate:
 
 def _upper_half(pixels: Floats, height: float) -> NDArray[np.bool_]:
     """No pixel need lie at a cell's very centre, so the highest one always counts."""
-    return np.asarray(pixels >= min(height / 2, pixels.max()))
+    return np.asarray(pixels >= min(height / 2, float(pixels.max())))

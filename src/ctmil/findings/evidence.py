@@ -20,14 +20,14 @@ class CellMap:
     grid: Grid
 
     @classmethod
-    def of_evidence(cls, prediction: "Prediction", target: str) -> "CellMap":
+    def of_evidence(cls, prediction: Prediction, target: str) -> CellMap:
         """These are the cells that `Prediction.maps` spreads over the pixels."""
         finding = prediction.finding(target)
         cells = finding.heat * finding.slice_scores[:, None, None].astype(np.float32)
         return cls(cells, prediction.transform, prediction.grid)
 
     @classmethod
-    def of_attention(cls, prediction: "Prediction", target: str) -> "CellMap":
+    def of_attention(cls, prediction: Prediction, target: str) -> CellMap:
         """Divides the raw weights by the largest in their bag.
 
         The bag is the slice where slices were labelled. Pooling over whole slices gives flat maps.

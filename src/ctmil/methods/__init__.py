@@ -19,6 +19,6 @@ METHODS = {
 """Each value of `network.pooling` names a method, which is imported when it is first used."""
 
 
-def method_named(name: str) -> "type[Method]":
+def method_named(name: str) -> type[Method]:
     method: type[Method] = resolve_name(f"{__name__}.{METHODS[name]}")
     return method

@@ -43,13 +43,13 @@ class Model:
         """Each is listed once, however many members share it."""
         return list(dict.fromkeys(member.encoder for fold in self.members for member in fold))
 
-    def of_fold(self, number: int) -> "Model":
+    def of_fold(self, number: int) -> Model:
         """Returns the part of the model that never saw the patients of this fold."""
         at = [fold.number for fold in self.config.folds].index(number)
         config = self.config.model_copy(update={"folds": self.config.folds[at : at + 1]})
         return Model(config, self.members[at : at + 1], self.runtime)
 
-    def for_new_scans(self) -> "Model":
+    def for_new_scans(self) -> Model:
         """Returns the part that `predict` runs. Its members leave out different inner folds."""
         if self.config.ensemble == "all" or len(self.members) == 1:
             return self
@@ -61,7 +61,7 @@ class Model:
         )
         return replace(part, config=self.config.model_copy(update={"folds": folds}))
 
-    def with_threshold(self, rule: str) -> "Model":
+    def with_threshold(self, rule: str) -> Model:
         """Returns the model with the scans' thresholds of a rule, such as sensitivity=0.95."""
         return replace(self, config=self.config.with_threshold(rule))
 

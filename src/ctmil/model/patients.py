@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,8 +16,6 @@ from ctmil.runtime.files import fingerprint
 from ctmil.scans.outline import outlines_hash
 from ctmil.training.store import Store, Stored
 from ctmil.training.views import View
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +37,9 @@ def scans_of(case: Case) -> tuple[Case, ...]:
     return case.scans if isinstance(case, PatientCase) else (case,)
 
 
-def in_order(cases: Sequence[Case], results: Iterable[tuple[Case, Sequence[T]]]) -> dict[Case, T]:
+def in_order[T](
+    cases: Sequence[Case], results: Iterable[tuple[Case, Sequence[T]]]
+) -> dict[Case, T]:
     """Takes each bag with a result for each of its scans, and gives those in the cohort's order."""
     merged = {s: r for bag, own in results for s, r in zip(scans_of(bag), own, strict=True)}
     return {case: merged[case] for case in cases if case in merged}

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -14,8 +13,6 @@ from ctmil.errors import InputError
 from ctmil.runtime.device import Runtime
 from ctmil.runtime.executor import side_by_side
 from ctmil.runtime.memory import is_out_of_memory
-
-T = TypeVar("T")
 
 FEATURE_CHUNK_SLICES = 128
 """A head on stored features needs far less memory for a slice than a trunk does."""
@@ -44,7 +41,7 @@ class Chunks:
         ]
         return torch.cat([*results, function(slices[-self.slices :])])
 
-    def until_it_fits(self, attempt: Callable[[], T]) -> T:
+    def until_it_fits[T](self, attempt: Callable[[], T]) -> T:
         while True:
             try:
                 return attempt()

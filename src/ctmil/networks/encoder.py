@@ -60,7 +60,7 @@ class Encoder(nn.Module):
         self.fine_features = (self.features - coarse) // 4
         self.map_shape = (size // self.side,) * 2 if settings.patch_size else (rows, columns)
 
-    def train(self, mode: bool = True) -> "Encoder":
+    def train(self, mode: bool = True) -> Encoder:
         return super().train(False)
 
     @property

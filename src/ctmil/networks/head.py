@@ -14,7 +14,7 @@ from ctmil.networks.lstm import spread_windows
 from ctmil.networks.pooling import GatedAttention, Pooling
 from ctmil.networks.scaling import Scaling, feature_scale
 
-Context = Callable[[int], Any]
+type Context = Callable[[int], Any]
 """Given the number of features, it builds a module that looks across slices.
 
 The module has a `width`, and turns [slice, feature] into [slice or window, width].
@@ -104,7 +104,7 @@ class Head(nn.Module):
         bags = features.split(list(lengths)) if lengths else (features,)
         if self.context:
             scores = tuple(self._score_instances(self.context(bag[:, 0]))[:, None] for bag in bags)
-            spread = map(spread_windows, scores, [bag.shape[0] for bag in bags])
+            spread = map(spread_windows, scores, [bag.shape[0] for bag in bags], strict=True)
             slice_logits = torch.cat([slices[:, 0, 1] for slices in spread])
         else:
             scores, slice_logits = bags, self.forward_slices(features)

@@ -66,7 +66,7 @@ def build_trunk(
         if on_hub:
             return _from_hub(name, weights, side, blueprint or hub.fetch_blueprint(name))
         return _from_timm(name, weights, side)
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     # Each kind of proxy and of damaged file fails with an error of another library.
     except Exception as error:

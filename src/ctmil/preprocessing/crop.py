@@ -9,7 +9,7 @@ from PIL import Image
 
 from ctmil.scans import Scan, body_mask
 
-Floats = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 _OUTLINE_SLICES = 16
 _OUTLINE_SIDE = 128
@@ -26,7 +26,7 @@ class Grid:
     step: float
 
     @classmethod
-    def even(cls, cells: Sequence[int]) -> "Grid":
+    def even(cls, cells: Sequence[int]) -> Grid:
         """The cells, given as rows and columns, cover the whole image evenly."""
         return WHOLE_SLICE if max(cells) == 1 else cls(0.5 / max(cells), 1 / max(cells))
 
@@ -59,7 +59,7 @@ class CropTransform:
     columns: Span
 
     @classmethod
-    def even(cls, cells: Sequence[int], pixels: Sequence[int]) -> "CropTransform":
+    def even(cls, cells: Sequence[int], pixels: Sequence[int]) -> CropTransform:
         """A grid has one step, so the axis with fewer cells reaches past the slice."""
         spans = zip(cells, pixels, strict=True)
         return cls(*(Span(0, round(side * max(cells) / count), side) for count, side in spans))

@@ -14,7 +14,7 @@ from ctmil.evaluation.subgroups import BLANK, Characteristic, divide, measuremen
 from ctmil.report.tables import INDENT, Table
 from ctmil.scans import ScanSummary
 
-Groups = Mapping[str, Sequence[Case]]
+type Groups = Mapping[str, Sequence[Case]]
 """These are the table's columns."""
 
 _MOST_COLUMNS = 10

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
+from itertools import batched
 
 import numpy as np
 import pandas as pd
@@ -57,9 +58,9 @@ def _on_the_same_rows(against: pd.DataFrame) -> list[dict[str, pd.DataFrame]]:
         if rows["label"].nunique() == 2:
             alike[frozenset(rows["scan"])].append((name, rows))
     return [
-        dict(same[start : start + _RIVALS_TOGETHER])
+        dict(rivals)
         for same in alike.values()
-        for start in range(0, len(same), _RIVALS_TOGETHER)
+        for rivals in batched(same, _RIVALS_TOGETHER, strict=False)
     ]
 
 

@@ -107,7 +107,7 @@ def chart(
     return Chart(name, section, caption, buffer.getvalue())
 
 
-Curve = tuple[Floats, Floats, Floats]
+type Curve = tuple[Floats, Floats, Floats]
 """A curve is x, y, and the two ends [2, xy] of the line that it is judged against."""
 _DIAGONAL = np.array([[0.0, 0.0], [1.0, 1.0]])
 

@@ -24,7 +24,7 @@ from ctmil.scans.outline import ScanOutlines
 if TYPE_CHECKING:
     from ctmil.model import Prediction
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 """It is JSON, which `viewer.js` reads."""
 
 MOST_CASES = 16
@@ -58,7 +58,7 @@ class Layer:
 
 
 def predicted_layer(
-    prediction: "Prediction", target: str, candidates: Sequence[Candidate] | None = None
+    prediction: Prediction, target: str, candidates: Sequence[Candidate] | None = None
 ) -> Layer:
     """The layer has no labels yet. Its findings are worked out unless they are given."""
     finding, evidence = prediction.finding(target), CellMap.of_evidence(prediction, target)

@@ -5,21 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import ParamSpec, TypeVar
 
 from ctmil.runtime.prefetch import prefetch
 from ctmil.runtime.progress import Advance, bar, track
 from ctmil.runtime.ranks import ALONE, Ranks, ranks
 
-Item = TypeVar("Item")
-Read = TypeVar("Read")
-Result = TypeVar("Result")
-Arguments = ParamSpec("Arguments")
-
 _worker = threading.local()
 
 
-def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def once[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Marks a step, such as writing results, that one process does for all. All get its result."""
 
     @wraps(function)
@@ -35,7 +29,7 @@ def agree(found: str, what: str) -> None:
     ranks().agree(found, f"The ranks find different {what}. {advice}")
 
 
-def map_scans(
+def map_scans[Item, Read, Result](
     title: str,
     items: Sequence[Item],
     read: Callable[[Item], Read],
@@ -67,7 +61,7 @@ class Executor:
         """These ranks train one member together."""
         return ranks() if self.data_parallel else ALONE
 
-    def map_members(
+    def map_members[Item, Result](
         self, fit: Callable[[Item, Advance], Result], items: Sequence[Item]
     ) -> list[Result]:
         """`fit` reports its progress in fractions that add up to 1."""
@@ -76,18 +70,22 @@ class Executor:
         with bar("Training", len(own)) as advance:
             return dealers.all_gather(self._map(lambda item: fit(item, advance), own))
 
-    def map_for_writing(
+    def map_for_writing[Item, Result](
         self, work: Callable[[Item], Result], items: Sequence[Item]
     ) -> dict[Item, Result]:
         """The results reach only the steps marked `once`."""
         results = ranks().all_gather(self._map(work, ranks().shard(items)), first_only=True)
         return dict(zip(items, results, strict=ranks().first))
 
-    def _map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def _map[Item, Result](
+        self, work: Callable[[Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
         return side_by_side(work, items) if self.threads else list(map(work, items))
 
 
-def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def side_by_side[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
     """Maps with one of torch's threads for each item, so that their number changes no rounding."""
     import torch
 

@@ -5,17 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from threading import Condition
-from typing import TypeVar
 
 from ctmil.scans.limits import memory_granted_by
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 READ_AHEAD_BYTES = 2**30
 
 
-def prefetch(
+def prefetch[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     ahead: int = 2,

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-T = TypeVar("T")
-Advance = Callable[[float], None]
+type Advance = Callable[[float], None]
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -32,7 +30,7 @@ def bar(description: str, total: float) -> Iterator[Advance]:
         progress.advance(task, 0)
 
 
-def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int) -> Iterator[T]:
     with bar(description, total) as advance:
         for item in items:
             yield item

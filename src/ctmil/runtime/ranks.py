@@ -10,12 +10,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from itertools import count as numbers
-from typing import Any, TypeVar
+from typing import Any
 
 from ctmil.errors import InputError, MachineError
 from ctmil.runtime.progress import console
-
-T = TypeVar("T")
 
 # A rank may wait for hours while another trains a member or writes maps. One that dies closes its
 # connections, which ends the wait at once.
@@ -38,10 +36,10 @@ class Ranks:
     def first(self) -> bool:
         return self.rank == 0
 
-    def shard(self, items: Sequence[T]) -> Sequence[T]:
+    def shard[T](self, items: Sequence[T]) -> Sequence[T]:
         return items[self.rank :: self.count]
 
-    def all_gather(self, results: Iterable[T], *, first_only: bool = False) -> list[T]:
+    def all_gather[T](self, results: Iterable[T], *, first_only: bool = False) -> list[T]:
         """Collects each rank's results for its `shard`, in the order of the items.
 
         With `first_only` the other ranks get none, and are spared the memory.
@@ -54,7 +52,7 @@ class Ranks:
             exchange("all_gather_object", shards, shards[0])
         return [shards[i % self.count][i // self.count] for i in range(sum(map(len, shards)))]
 
-    def on_rank_zero(self, work: Callable[[], T]) -> T:
+    def on_rank_zero[T](self, work: Callable[[], T]) -> T:
         """The first rank does the work, and all get its result."""
         result: list[Any] = [work() if self.first else None]
         if self.count > 1:

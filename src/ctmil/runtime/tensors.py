@@ -88,7 +88,7 @@ def written_by_ctmil(path: Path) -> bool:
     try:
         with safe_open(path, "pt") as file:
             return "ctmil" in (file.metadata() or {})
-    except (OSError, SafetensorError):
+    except OSError, SafetensorError:
         return False
 
 

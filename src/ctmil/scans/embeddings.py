@@ -147,7 +147,7 @@ def _opening(name: object) -> Iterator[None]:
     """NumPy and zipfile fail on damaged bytes in many ways."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:
         raise InputError(

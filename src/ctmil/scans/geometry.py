@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """And back: it is its own inverse."""
@@ -23,7 +23,7 @@ class Layout:
     flips: tuple[bool, bool, bool] = (False, False, False)
 
     @classmethod
-    def of(cls, steps_lps: Floats) -> "Layout":
+    def of(cls, steps_lps: Floats) -> Layout:
         """The layout of an array whose axis `i` advances along row `i` of `steps_lps`."""
         cosines = _CANONICAL_LPS @ (steps_lps / np.linalg.norm(steps_lps, axis=1)[:, None]).T
         axes = max(_PERMUTATIONS, key=lambda order: np.abs(cosines[range(3), order]).sum())
@@ -34,7 +34,7 @@ class Layout:
         return np.flip(stored.transpose(self.axes), self._flipped)
 
     def to_stored(self, canonical: NDArray[Any]) -> NDArray[Any]:
-        return np.flip(canonical, self._flipped).transpose(np.argsort(self.axes))
+        return np.flip(canonical, self._flipped).transpose(np.argsort(self.axes).tolist())
 
     @property
     def _flipped(self) -> tuple[int, ...]:
@@ -57,7 +57,7 @@ class Geometry:
     """[3, 4]: from the stored indices to LPS, for a volume file or a resliced DICOM series."""
 
     @classmethod
-    def of_affine(cls, affine: Floats, shape: tuple[int, ...]) -> "Geometry":
+    def of_affine(cls, affine: Floats, shape: tuple[int, ...]) -> Geometry:
         """Describes a stored array of this shape once it is in canonical order."""
         layout = Layout.of(affine[:, :3].T)
         origin, steps = affine[:, 3], []
@@ -76,7 +76,7 @@ class Geometry:
 
     @property
     def positions_mm(self) -> Floats:
-        return self.origins_mm @ self.normal
+        return np.asarray(self.origins_mm @ self.normal)
 
     @property
     def pixel_spacing_mm(self) -> tuple[float, float]:
@@ -86,6 +86,6 @@ class Geometry:
         """[..., 3] patient coordinates in mm. Rows and columns may be fractional."""
         return np.asarray(
             self.origins_mm[np.asarray(slice_index)]
-            + np.multiply.outer(row, self.row_step_mm)
-            + np.multiply.outer(column, self.column_step_mm)
+            + np.asarray(row)[..., None] * self.row_step_mm
+            + np.asarray(column)[..., None] * self.column_step_mm
         )

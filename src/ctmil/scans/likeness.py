@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 _SLABS = 12
 _WAVES = 16

@@ -75,7 +75,7 @@ def refusing(path: Path, cause: str) -> Iterator[None]:
     """Parsers fail on damaged bytes in every possible way, and may quote identifiers as they do."""
     try:
         yield
-    except (InputError, MachineError, MemoryError, ImportError):
+    except InputError, MachineError, MemoryError, ImportError:
         raise
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{path}: {error.strerror}. Check the path and its permissions.") from None

@@ -29,7 +29,7 @@ class Group:
     files: tuple[Path, ...]
     parts: tuple[str, ...] = ()
     """The names that lead to it from the folder in hand; none if it is that folder."""
-    headers: tuple["Header", ...] = field(default=(), repr=False)
+    headers: tuple[Header, ...] = field(default=(), repr=False)
     """At least one for each series seen."""
     identifiers: tuple[str, ...] = field(default=(), repr=False)
     """Other names of the scan, beside the identifiers in its headers."""
@@ -97,7 +97,7 @@ def _image_groups(folder: Path, files: list[Path], top: bool) -> list[Group]:
     ]
 
 
-def _scan_of(header: "Header") -> tuple[str, ...]:
+def _scan_of(header: Header) -> tuple[str, ...]:
     whole_volume = header.path.name if header.frame_count > 1 and header.claims_ct else ""
     return header.patient, header.study or header.series, whole_volume
 
@@ -141,7 +141,7 @@ def _is_one_series_folder(groups: list[Group], top: bool) -> bool:
     return sum(len(group.files) > 1 for group in groups) == 1 and (one_series or not top)
 
 
-def _study(folder: Path, files: list[Path], headers: tuple["Header", ...]) -> Group:
+def _study(folder: Path, files: list[Path], headers: tuple[Header, ...]) -> Group:
     """Takes the name of its first file, unless that holds a UID or the patient's name."""
     from ctmil.scans.dicom.details import key_of
 

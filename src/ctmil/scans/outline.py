@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-Mask = NDArray[np.bool_]
+type Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Outline:
             part |= bits.reshape(part.shape) == 1
 
 
-ScanOutlines = Mapping[int, Sequence[Outline]]
+type ScanOutlines = Mapping[int, Sequence[Outline]]
 """One scan's outlines are listed by the slice's index in `Scan.pixels`."""
 
 

@@ -7,7 +7,7 @@ from ctmil.scans.geometry import Geometry
 from ctmil.scans.scan import Scan
 from ctmil.scans.tissue import body_mask
 
-Vector = tuple[float, float, float]
+type Vector = tuple[float, float, float]
 
 _SAMPLE_HEIGHTS = (0.3, 0.5, 0.7)
 _SAMPLE_SIDE = 128

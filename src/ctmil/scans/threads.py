@@ -3,18 +3,15 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from ctmil.errors import MachineError
-
-T = TypeVar("T")
 
 _MAX_THREADS = 8
 
 
-def map_indices(work: Callable[[int], T], count: int) -> list[T]:
+def map_indices[T](work: Callable[[int], T], count: int) -> list[T]:
     """`work(0)` to `work(count - 1)`, in order. The first failure by index is raised."""
-    threads = min(os.cpu_count() or 1, _MAX_THREADS, count // 4)
+    threads = min(os.process_cpu_count() or 1, _MAX_THREADS, count // 4)
     if threads < 2:
         return [work(index) for index in range(count)]
     # One task per thread: a future for each slice costs as much as copying the slice.

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ctmil.errors import InputError
 from ctmil.scans.scan import NO_AIR_HU, Notes
 
-Sample = NDArray[np.float32]
+type Sample = NDArray[np.float32]
 
 _SAMPLE_SLICES = 9
 _SAMPLE_SIDE = 64

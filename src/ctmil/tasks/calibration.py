@@ -24,7 +24,7 @@ class Sample:
         """Each output has this share of positives. It is a half if the rows show one class only."""
         positive, negative = (self.weights @ (self.labels == value) for value in (1, 0))
         both = (positive > 0) & (negative > 0)
-        return np.where(both, positive / np.where(both, positive + negative, 1), 0.5)
+        return np.asarray(np.where(both, positive / np.where(both, positive + negative, 1), 0.5))
 
 
 class Calibration(Section):
@@ -43,7 +43,7 @@ class Calibration(Section):
         return self.exclusive if self.by_likeliest else ()
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Calibration"]) -> "Calibration":
+    def concatenate(cls, parts: Sequence[Calibration]) -> Calibration:
         starts = np.cumsum([0, *(len(part.slopes) for part in parts)]).tolist()
         return cls(
             slopes=sum((part.slopes for part in parts), ()),
@@ -56,7 +56,7 @@ class Calibration(Section):
             ),
         )
 
-    def then(self, second: "Calibration") -> "Calibration":
+    def then(self, second: Calibration) -> Calibration:
         """Returns the calibration that applies `second` to this one's log odds."""
         slopes = np.multiply(self.slopes, second.slopes)
         intercepts = np.multiply(self.intercepts, second.slopes) + second.intercepts

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 # Logits that hardly differ on a few patients are not stretched without limit.
 _LEAST_SPREAD = 0.25

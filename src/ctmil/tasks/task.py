@@ -15,13 +15,13 @@ from ctmil.config.inputs import Target
 from ctmil.evaluation.results import Performance
 from ctmil.tasks.calibration import Calibration, Sample
 
-Labels = NDArray[np.float32]
+type Labels = NDArray[np.float32]
 """The last axis is the output. A label is 1, 0, or NaN for unknown."""
-Mask = NDArray[np.bool_]
-Loss = Callable[[Tensor, Tensor], Tensor]
+type Mask = NDArray[np.bool_]
+type Loss = Callable[[Tensor, Tensor], Tensor]
 """A loss takes logits and labels, both [row, output]."""
 
-Pool = Callable[[Tensor], Tensor]
+type Pool = Callable[[Tensor], Tensor]
 """A pooling turns [slice, output] into [output]."""
 
 TOP_SLICES = 3

@@ -24,7 +24,7 @@ class LabelledBag:
         return len(self.slice_labels)
 
 
-Batch = Sequence[LabelledBag]
+type Batch = Sequence[LabelledBag]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +18,7 @@ from ctmil.runtime.executor import once
 from ctmil.runtime.ranks import Ranks, ranks
 from ctmil.runtime.tensors import Saved, nest, on_cpu, read_if_whole, unnest, write_tensors
 
-Batch = TypeVar("Batch")
-History = list[dict[str, float]]
+type History = list[dict[str, float]]
 """Each epoch has the mean of every term of the loss and, if there is one, `validation`."""
 
 _INTERVAL_SECONDS = 60.0
@@ -129,7 +128,7 @@ class Checkpoint:
         self._started -= details["seconds"]
         return Progress(**details["progress"] | {"best_state": unnest(tensors, "best")})
 
-    def remaining(
+    def remaining[Batch](
         self, epochs: Iterable[Iterable[Batch]], progress: Progress
     ) -> Iterator[Iterable[Batch]]:
         """An epoch that was cut off is drawn again as it was, less the batches already taken."""

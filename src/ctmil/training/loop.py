@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,13 +14,11 @@ from ctmil.runtime.progress import Advance
 from ctmil.training.checkpoint import Checkpoint, History, Progress
 from ctmil.training.parallel import DataParallel
 
-Batch = TypeVar("Batch")
-
 _STEPS_UNREAD = 50
 """Losses are read this many steps at a time, since reading one waits for a GPU to finish."""
 
 
-class Objective(ABC, Generic[Batch]):
+class Objective[Batch](ABC):
     """An objective says what learns, and what it minimises on a batch."""
 
     module: nn.Module
@@ -36,7 +33,7 @@ class Objective(ABC, Generic[Batch]):
         torch.stack(list(losses.values())).sum().backward()
         return losses
 
-    def after_step(self) -> None:
+    def after_step(self) -> None:  # noqa: B027
         """By default nothing follows a step."""
 
     def validation_loss(self) -> float | None:
@@ -56,7 +53,7 @@ class Schedule:
         return (1 + math.cos(math.pi * step / self.steps)) / 2 if self.cosine else 1
 
 
-def fit(
+def fit[Batch](
     objective: Objective[Batch],
     optimiser: torch.optim.Optimizer,
     epochs: Iterable[Iterable[Batch]],
@@ -104,7 +101,7 @@ def fit(
     return progress.history
 
 
-def _step(
+def _step[Batch](
     objective: Objective[Batch], optimiser: torch.optim.Optimizer, batch: Batch
 ) -> dict[str, Tensor]:
     losses = {

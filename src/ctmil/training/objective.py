@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from ctmil.training.parallel import DataParallel
 from ctmil.training.sources import BagSource
 from ctmil.training.store import Part
 from ctmil.training.views import Mirrored, View
-
-T = TypeVar("T")
 
 _VALIDATION_SLICES_PER_STEP = 64
 
@@ -110,7 +108,7 @@ class BagObjective(Objective[Batch]):
             self._gathered[layers] = self.parallel.all_gather(own, rows)
         return self.parallel.attach(self._gathered[layers], own)
 
-    def _within_memory(self, attempt: Callable[[], T]) -> T:
+    def _within_memory[T](self, attempt: Callable[[], T]) -> T:
         try:
             return self._chunks.until_it_fits(attempt)
         finally:

@@ -17,7 +17,7 @@ from ctmil.training.resident import Resident
 from ctmil.training.store import Part, Store, Stored, read_parts
 from ctmil.training.views import View
 
-ByCase = Mapping[Case, Stored]
+type ByCase = Mapping[Case, Stored]
 
 
 @dataclass(eq=False)
@@ -60,7 +60,7 @@ class BagSource(ABC):
             stored.transform,
         )
 
-    def with_encoder(self, encoder: Encoder, cases: Sequence[Case]) -> "BagSource":
+    def with_encoder(self, encoder: Encoder, cases: Sequence[Case]) -> BagSource:
         return replace(self, encoder=encoder, cases=cases)
 
     def member_encoder(self) -> Encoder:

@@ -39,7 +39,7 @@ class Stored:
     transform: CropTransform
 
     @classmethod
-    def open(cls, path: Path) -> "Stored | None":
+    def open(cls, path: Path) -> Stored | None:
         """Returns None if the entry is missing or damaged."""
         if (saved := read_if_whole(path)) is None:
             return None
@@ -48,7 +48,7 @@ class Stored:
         return cls(path, tuple(values.shape), values.dtype, transform)
 
     @classmethod
-    def write(cls, path: Path, values: Tensor, transform: CropTransform) -> "Stored":
+    def write(cls, path: Path, values: Tensor, transform: CropTransform) -> Stored:
         write_tensors(path, {"values": values}, astuple(transform))
         return cls(path, tuple(values.shape), values.dtype, transform)
 
@@ -70,7 +70,7 @@ class Stored:
         return total
 
 
-Part = tuple[Stored, int, int]
+type Part = tuple[Stored, int, int]
 """A part is a scan, the first of some slices in it, and their number."""
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,9 +19,6 @@ from ctmil.training.checkpoint import Checkpoint, History
 from ctmil.training.loop import Schedule, fit
 from ctmil.training.member import Member
 from ctmil.training.objective import BagObjective
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -61,11 +57,13 @@ class Trainer:
         member.network.requires_grad_(False)
         self.seconds = checkpoint.seconds
 
-    def once(self, work: Callable[[], Result]) -> Result:
+    def once[Result](self, work: Callable[[], Result]) -> Result:
         """Does work that cannot be divided. All that train this member get its result."""
         return self.group.on_rank_zero(work)
 
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, work: Callable[[Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
         """Divides work among all that train this member. The results must be on the CPU."""
         return self.group.all_gather(map(work, self.group.shard(items)))
 

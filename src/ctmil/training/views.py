@@ -17,7 +17,7 @@ class View(Protocol):
         """A progress bar calls it this."""
 
     @property
-    def source(self) -> "View | None":
+    def source(self) -> View | None:
         """It is made from this view, or else from the scan itself."""
 
     def make(self, images: Tensor, case: Case, recipe: Recipe) -> Tensor: ...

@@ -32,7 +32,7 @@ from ctmil.validation.splits import Fold, locked_test_fold, make_fold
 
 _NO_FOLD = -1
 
-ByMember = Mapping[Member, Mapping[Case, Logits]]
+type ByMember = Mapping[Member, Mapping[Case, Logits]]
 """It holds the logits of some scans, under the saved member that they go back to."""
 
 

@@ -57,7 +57,9 @@ def validation_scores(
 ) -> tuple[ValidationScores, ...]:
     """The arrays are [scan, output]. A new calibration's thresholds are the prevalences."""
     probabilities = calibration.probabilities(torch.from_numpy(logits)).numpy()
-    return tuple(map(ValidationScores.of, probabilities.T, labels.T, calibration.thresholds))
+    return tuple(
+        map(ValidationScores.of, probabilities.T, labels.T, calibration.thresholds, strict=True)
+    )
 
 
 def _scan_blend(outputs: Sequence[Logits], labels: Labels, patients: Sequence[str]) -> Blend:
@@ -85,7 +87,10 @@ def _slice_blend(outputs: Sequence[Logits], labels: Labels, scans: Blend, smooth
         for share in (_OVERVIEW_SHARES if any(scans.overview) else [0])
         for weight in (_NEIGHBOUR_WEIGHTS if smooth else [0])
     ]
-    merits = [list(map(_auroc, _slice_logits(choice, outputs).T, labels.T)) for choice in choices]
+    merits = [
+        list(map(_auroc, _slice_logits(choice, outputs).T, labels.T, strict=True))
+        for choice in choices
+    ]
     best = [choices[index] for index in np.argmax(merits, axis=0)]
     return Blend(
         overview=tuple(blend.overview[output] for output, blend in enumerate(best)),

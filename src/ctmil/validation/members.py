@@ -63,7 +63,7 @@ class MemberJob:
             member.network.requires_grad_(False).load_state_dict(weights)
             cases, logits = split.validation, unnest(saved.tensors, f"validation-{index}")
             slices = logits["slices"].split([case.summary.shape[0] for case in cases])
-            scored = map(Logits, logits["scans"], logits["overviews"], slices)
+            scored = map(Logits, logits["scans"], logits["overviews"], slices, strict=True)
             validation = dict(zip(cases, scored, strict=True))
             fitted.append(Fitted(member, validation, history, saved.details["seconds"]))
             # The first split's validation patients are the held-out ones of its twin.

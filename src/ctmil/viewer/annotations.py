@@ -53,15 +53,15 @@ class Annotation:
     boxes: tuple[Box, ...]
 
     @classmethod
-    def of(cls, given: Given) -> "Annotation":
+    def of(cls, given: Given) -> Annotation:
         return cls(given.label, given.slice_classes, given.boxes)
 
-    def differences(self, other: "Annotation") -> tuple[int, int, int]:
+    def differences(self, other: Annotation) -> tuple[int, int, int]:
         """Counts the scan labels, slice labels and boxes that differ."""
         slices = {index for index, _ in self.slices.items() ^ other.slices.items()}
         return int(self.label != other.label), len(slices), len({*self.boxes} ^ {*other.boxes})
 
-    def after(self, change: Change, clear: int | None, count: int) -> "Annotation":
+    def after(self, change: Change, clear: int | None, count: int) -> Annotation:
         """`clear` is the class without a finding, and `count` the number of the scan's slices."""
         box = (change.index, *change.edges)
         match change.kind:
@@ -74,7 +74,7 @@ class Annotation:
             case "erase":
                 return replace(self, boxes=tuple(one for one in self.boxes if one != box))
 
-    def _relabelled(self, label: int | None, clear: int | None, count: int) -> "Annotation":
+    def _relabelled(self, label: int | None, clear: int | None, count: int) -> Annotation:
         if label is None:
             return Annotation(None, {}, ())
         if label == clear:
@@ -85,7 +85,7 @@ class Annotation:
             slices = {}
         return Annotation(label, slices, self.boxes)
 
-    def _marked(self, index: int, value: int | None, clear: int | None, count: int) -> "Annotation":
+    def _marked(self, index: int, value: int | None, clear: int | None, count: int) -> Annotation:
         slices = {at: own for at, own in self.slices.items() if at != index}
         if value is None:
             return replace(self, slices=slices)
@@ -97,7 +97,7 @@ class Annotation:
         boxes = tuple(box for box in self.boxes if slices.get(box[0], label) == label)
         return Annotation(label, slices, boxes)
 
-    def _boxed(self, box: Box, value: int | None, clear: int | None) -> "Annotation":
+    def _boxed(self, box: Box, value: int | None, clear: int | None) -> Annotation:
         label = value if self.label in (None, clear) else self.label
         if label is None or label == clear:
             raise InputError("Give the scan the class of its finding first, then draw the box.")

@@ -24,7 +24,7 @@ ARCHIVE = "viewer.zip"
 _INDEX = "index.json"
 _UNKNOWN_CLASS = ord("0") - 1
 
-Box = tuple[int, int, int, int, int]
+type Box = tuple[int, int, int, int, int]
 """A box is the slice's index, and then its top, left, bottom and right pixels."""
 
 

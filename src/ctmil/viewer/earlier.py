@@ -79,12 +79,12 @@ class EarlierRun:
 
     def _predict(
         self,
-        model: "Model",
+        model: Model,
         name: str,
         scan: Scan,
         summary: ScanSummary,
         slices: Sequence[pd.DataFrame],
-    ) -> "Prediction":
+    ) -> Prediction:
         """Only the fold that never saw the patient may draw the map."""
         # A model with one fold has a fixed test set, of whose scans it holds no hashes.
         if len(model.config.folds) > 1 and summary.content_hash not in model.config.seen_scans:
@@ -114,7 +114,7 @@ class EarlierRun:
         )
 
     @cached_property
-    def _model(self) -> "Model | None":
+    def _model(self) -> Model | None:
         """A model that needs the user's own trunk or embeddings cannot be applied here."""
         if not (self._folder / "model").is_dir():
             return None
@@ -126,7 +126,7 @@ class EarlierRun:
         return None
 
 
-def _tabled_layer(row: "pd.Series", slices: pd.DataFrame) -> Layer:
+def _tabled_layer(row: pd.Series, slices: pd.DataFrame) -> Layer:
     peaks = slices[["peak_row", "peak_column"]]
     return Layer(
         target=row.target,

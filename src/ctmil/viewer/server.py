@@ -26,7 +26,7 @@ _ADDRESS = "127.0.0.1"
 _BLOCK_SLICES = 8
 _REQUEST_BYTES = 4096
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def serving(run: Run, corrections: Corrections, port: int = 0) -> Iterator[Serve
     _add_routes(app, run, corrections, guard.nonce)
     try:
         listener = socket.create_server((_ADDRESS, port))
-    except (OSError, OverflowError):
+    except OSError, OverflowError:
         raise InputError(
             f"Port {port} cannot be used. Give another, or leave out --port."
         ) from None

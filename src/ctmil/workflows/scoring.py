@@ -39,7 +39,7 @@ class Scorer:
     """They say only how scans and tables are read. The model decides the rest."""
 
     @classmethod
-    def open(cls, run: Path, options: Mapping[str, Any], own: nn.Module | None) -> "Scorer":
+    def open(cls, run: Path, options: Mapping[str, Any], own: nn.Module | None) -> Scorer:
         changes = changes_from({**options, "window": None})
         only = ["hardware", "reading", "table", "outlines", "skip_unreadable", "threshold"]
         settings = changed(Settings(), changes, only)

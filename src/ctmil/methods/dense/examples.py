@@ -14,8 +14,8 @@ from torch.nn import functional
 
 from ctmil.methods.dense.spotter import CELL_SIDE
 
-Rows = NDArray[np.intp]
-Flags = NDArray[np.bool_]
+type Rows = NDArray[np.intp]
+type Flags = NDArray[np.bool_]
 
 _KEPT_SHARE = 0.7
 _GUESS_TEMPERATURE = 5
@@ -160,7 +160,8 @@ def _along_scan(maps: Tensor, rows: Rows, slices: Slices) -> Tensor:
     """A lesion shows in the neighbouring slices too, and most false alarms do not."""
     follows = (np.diff(rows) == 1) & (np.diff(slices.scans[rows]) == 0)
     own = np.arange(len(rows))
-    return (2 * maps + maps[own - np.r_[False, follows]] + maps[own + np.r_[follows, False]]) / 4
+    before, after = own - np.r_[False, follows], own + np.r_[follows, False]
+    return (2 * maps + maps[before.tolist()] + maps[after.tolist()]) / 4
 
 
 def _by_patient(slices: Slices, rows: Rows) -> NDArray[np.float64]:

@@ -27,7 +27,7 @@ class DenseTraining(Section):
     """The detector takes this share of a positive scan's slices as positive."""
 
 
-def refuse_conflicts(settings: "Settings") -> None:
+def refuse_conflicts(settings: Settings) -> None:
     network = settings.network
     across = network.hilo or network.lstm or network.instance == "slice"
     if network.pooling == "detector" and (across or not settings.trunk.fine_map):

@@ -55,7 +55,7 @@ class Spotter(nn.Module):
         for name, parameter in self.readout.named_parameters():
             setattr(self.readout, name, nn.Parameter(parameter.detach()[list(outputs)]))
 
-    def fused(self) -> "Spotter":
+    def fused(self) -> Spotter:
         """Returns a copy without batch norm that gives the same logits."""
         fused = copy.deepcopy(self).eval()
         for layer in list(fused.modules()):

@@ -102,8 +102,8 @@ class SpotterTraining(Objective[Crops]):
         maps, kinds = self._maps(slices, rows), [0] * lesions.shape[1]
         for output in np.flatnonzero(lesions[rows].any(axis=0)).tolist():
             peaks = maps.amax(dim=(2, 3))
-            for at in np.flatnonzero(slices.outlined[rows, output]):
-                mask = torch.from_numpy(slices.outlines(rows[at])[output, None]).float()
+            for at in np.flatnonzero(slices.outlined[rows, output]).tolist():
+                mask = torch.from_numpy(slices.outlines(int(rows[at]))[output, None]).float()
                 outside = functional.adaptive_avg_pool2d(mask, maps.shape[-1]) == 0
                 peaks[at] = maps[at].masked_fill(outside, NOWHERE).amax(dim=(1, 2))
             merits = [separation(slices, rows, output, own) for own in peaks.T.numpy()]
@@ -190,7 +190,7 @@ class SpotterTraining(Objective[Crops]):
                 for alike in zip(*parts, strict=True)
             )
             varied = from_another_scanner(images.flatten(0, 1), rng).view_as(images)
-            yield from map(Crops, varied, masks, known)
+            yield from map(Crops, varied, masks, known, strict=True)
 
     def _cut(self, examples: list[Example], outputs: int) -> Crops:
         places, device = np.array([example.place for example in examples]), self.runtime.device
@@ -250,14 +250,14 @@ class SpotterTraining(Objective[Crops]):
             return []
         outputs, examples = known.shape[1], []
         maps = self._spot([torch.from_numpy(canvases[:, :-outputs])])
-        for at, output in np.argwhere(canvases[:, -outputs:].any(axis=(2, 3))):
+        for at, output in np.argwhere(canvases[:, -outputs:].any(axis=(2, 3))).tolist():
             mask = torch.from_numpy(canvases[at, output - outputs, None]).float()
             near = functional.max_pool2d(
                 functional.adaptive_avg_pool2d(mask, maps.shape[-1]), 5, 1, 2
             )
             maps[at, output].masked_fill_(near[0] > 0, NOWHERE)
         for output, own in enumerate(map(np.flatnonzero, known.T)):
-            alarms = false_alarms(maps[own, output], self._held) if len(own) else []
+            alarms = false_alarms(maps[own.tolist(), output], self._held) if len(own) else []
             examples += [Example(canvases[own[at]], place, known[own[at]]) for at, place in alarms]
         return examples
 

@@ -122,7 +122,7 @@ class PCRL(nn.Module):
         example = torch.zeros(1, encoder.channels, side, side, device=encoder.device)
         try:
             stages = _reduced_stages(encoder, example)
-        except (RuntimeError, AssertionError):
+        except RuntimeError, AssertionError:
             stages = []
         if len({stage.shape[-1] for stage in stages}) < 2:
             raise InputError(

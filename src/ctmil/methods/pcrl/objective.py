@@ -24,7 +24,7 @@ class PatchView:
     symmetry: Symmetry
 
     @classmethod
-    def draw(cls, patches: Tensor) -> "PatchView":
+    def draw(cls, patches: Tensor) -> PatchView:
         augmentation = Augmentation.draw(len(patches), patches.shape[-1], patches.device)
         cropped = augmentation.crop(patches)
         return cls(

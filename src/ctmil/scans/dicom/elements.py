@@ -48,7 +48,7 @@ _FUNCTIONAL_GROUPS = (
 class Elements:
     """Values by keyword. A malformed one raises ValueError."""
 
-    def __init__(self, dataset: Dataset, inherited: "Elements | None" = None) -> None:
+    def __init__(self, dataset: Dataset, inherited: Elements | None = None) -> None:
         self._dataset = dataset
         self._raw: dict[int, Any] = {int(element.tag): element for element in dataset.values()}
         self._encodings: list[str]
@@ -92,7 +92,7 @@ class Elements:
         tag = keyword_dict[keyword]
         return list(self._dataset[tag].value) if tag in self._dataset else []
 
-    def within(self, functional_groups: Dataset) -> "Elements":
+    def within(self, functional_groups: Dataset) -> Elements:
         """These elements, overridden by those of one item of a multi-frame file."""
         merged = self
         for keyword in _FUNCTIONAL_GROUPS:

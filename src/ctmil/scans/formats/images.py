@@ -127,7 +127,7 @@ def _common_shape(files: Sequence[Path]) -> tuple[int, int, int]:
         with refusing(file, _DAMAGED):
             try:
                 image = Image.open(file, formats=_FORMATS)
-            except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+            except Image.DecompressionBombError, Image.DecompressionBombWarning:
                 raise InputError(
                     f"{file}: claims a size far over the limit for a slice. Export it again."
                 ) from None

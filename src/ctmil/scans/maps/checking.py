@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from ctmil.errors import InputError
 from ctmil.scans.scan import Scan
 
-Draw = Callable[[slice], NDArray[np.float32]]
+type Draw = Callable[[slice], NDArray[np.float32]]
 """Gives the map of some slices. That of a whole long scan takes gigabytes."""
 
 _ROUNDING = 1e-3

@@ -12,8 +12,8 @@ from ctmil.scans.geometry import Geometry
 from ctmil.scans.scan import Acquisition, Scan, as_hounsfield
 
 Region = Literal["head", "chest"]
-Field = NDArray[np.float32]
-Mask = NDArray[np.bool_]
+type Field = NDArray[np.float32]
+type Mask = NDArray[np.bool_]
 
 MIN_SIZE = 16
 

@@ -10,7 +10,7 @@ from ctmil.errors import InputError, nearest
 from ctmil.evaluation.probes import as_numbers
 from ctmil.evaluation.subgroups import Characteristic
 
-Columns = Mapping[str, Mapping[str, str]]
+type Columns = Mapping[str, Mapping[str, str]]
 """By column, each scan's cell."""
 
 

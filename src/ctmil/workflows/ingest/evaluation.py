@@ -49,7 +49,7 @@ class EvaluationSpec:
     described: Sequence[Characteristic]
     """These are the rows of Table 1."""
 
-    def relabel(self, predictions: Mapping[Case, "Prediction"]) -> dict[Case, "Prediction"]:
+    def relabel(self, predictions: Mapping[Case, Prediction]) -> dict[Case, Prediction]:
         return {
             replace(case, slice_labels=self.slice_labels.get(case.name, case.slice_labels)): found
             for case, found in predictions.items()
@@ -61,7 +61,7 @@ def read_evaluation_spec(
     label_columns: Sequence[Target],
     settings: Settings,
     extras: Extras,
-    saved: "ModelConfig | None" = None,
+    saved: ModelConfig | None = None,
 ) -> EvaluationSpec:
     """A `saved` model is being tested, and has its covariates already."""
     cases = cohort.cases

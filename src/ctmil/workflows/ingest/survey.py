@@ -28,7 +28,7 @@ _REMARKS_SHOWN = 12
 _SCANS_NAMED = 5
 
 
-Keep = Callable[[Scan, ScanSummary], object]
+type Keep = Callable[[Scan, ScanSummary], object]
 
 
 def gather(

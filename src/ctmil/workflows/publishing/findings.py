@@ -15,7 +15,7 @@ from ctmil.model import ModelConfig, Prediction
 from ctmil.outlines import Outlines
 from ctmil.scans.outline import ScanOutlines
 
-Found = Mapping[Case, Mapping[str, Sequence[Candidate]]]
+type Found = Mapping[Case, Mapping[str, Sequence[Candidate]]]
 """Each scan has its findings by output."""
 
 _PIXELS = ["peak_row", "peak_column", "top", "left", "bottom", "right"]
