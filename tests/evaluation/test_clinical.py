@@ -29,7 +29,7 @@ def test_both_models_are_ridge_regressions():
     age = np.where(BLANK, np.median(known), AGE) / known.std()
     terms = np.column_stack([age, BLANK, SEX == "Male", SEX == "Female"])
     found = ClinicalModel(folds={0: fitted()}).predict(CELLS, IMAGING[:, None], [None] * 120)
-    expected = LogisticRegression(C=1, tol=1e-10).fit(terms, LABELS).predict_proba(terms)[:, 1]
+    expected = LogisticRegression(alpha=1, tol=1e-10).fit(terms, LABELS).predict_proba(terms)[:, 1]
     assert found["covariates"].probabilities[:, 0] == pytest.approx(expected, abs=1e-4)
 
     design = np.column_stack([np.ones(120), special.logit(IMAGING), terms])

@@ -32,7 +32,7 @@ def test_the_figures_are_those_of_scikit_learn(seed):
     best = true[false <= 0.1 + 1e-12].max()
     assert found.sensitivity_at_90_specificity.value == pytest.approx(best)
     scores = special.logit(probabilities)
-    free = LogisticRegression(C=np.inf, tol=1e-10).fit(scores[:, None], labels)
+    free = LogisticRegression(alpha=0, tol=1e-10).fit(scores[:, None], labels)
     assert found.calibration_slope.value == pytest.approx(free.coef_.item(), abs=1e-4)
     shift = optimize.brentq(lambda a: special.expit(scores + a).mean() - labels.mean(), -9, 9)
     assert found.calibration_intercept.value == pytest.approx(shift)

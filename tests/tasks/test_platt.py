@@ -12,7 +12,7 @@ def test_with_many_rows_it_is_logistic_regression(scale):
     logits = random.normal(2, 3, size=5000)
     labels = (random.random(5000) < expit(0.4 * logits - 2)).astype(float)
     labels[:100] = np.nan
-    model = LogisticRegression(C=1e9).fit(logits[100:, None], labels[100:])
+    model = LogisticRegression(alpha=1e-9).fit(logits[100:, None], labels[100:])
     slope, intercept = fit_platt(logits * scale, labels)
     assert [slope * scale, intercept] == pytest.approx([*model.coef_[0], *model.intercept_], 0.01)
 
@@ -57,7 +57,9 @@ def test_a_row_of_weight_three_counts_as_three_rows():
     random = np.random.default_rng(0)
     logits = random.normal(size=4000)
     labels = random.random(4000) < expit(logits)
-    model = LogisticRegression(C=1e9).fit(logits[:, None], labels, sample_weight=1 + 2 * labels)
+    model = LogisticRegression(alpha=1e-9).fit(
+        logits[:, None], labels, sample_weight=1 + 2 * labels
+    )
     fitted = fit_platt(logits, labels, 1 + 2 * labels)
     assert fitted == pytest.approx([*model.coef_[0], *model.intercept_], 0.01)
 

@@ -1,5 +1,6 @@
 """The commands."""
 
+import atexit
 import gc
 import io
 import sys
@@ -71,6 +72,9 @@ def _load(name: str) -> Any:
     finally:
         gc.freeze()
         gc.enable()
+        if "triton" in sys.modules:
+            # It prints a page about leaks unless its objects are collected at the exit.
+            atexit.register(gc.unfreeze)
 
 
 def _command(name: str, help: str, example: str, *parameters: Parameter) -> None:
