@@ -1,7 +1,8 @@
 """Every command at the usual size and at ten times it: python -m benchmarks.scale RUN
 
 The cohorts are phantoms of 82 and 820 scans, and the cache starts empty. RUN is a model trained on
-CT-ICH, which predicts one of its heads, and one chest scan of 200 and of 2,000 slices.
+CT-ICH, which predicts one of its heads, and one chest scan of 200 and of 2,000 slices. `--liver`
+names the cohort of whole abdomens, which is then timed too.
 """
 
 import argparse
@@ -11,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -77,13 +80,31 @@ def long_scan(folder: Path, slices: int, run: Path) -> dict[str, str]:
     scan = write_series(originals, folder / "long", slices, compressed=False)
     outputs = ["--report", "--maps", "nifti,dicom", "--out", folder / "long-out"]
     zipped = shutil.make_archive(str(folder / "zipped"), "zip", scan)
-    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(read_scan(scan).pixels), folder / "long.nrrd")
+    volume = SimpleITK.GetImageFromArray(read_scan(scan).pixels)
+    volume.SetSpacing((0.7, 0.7, 1))
+    SimpleITK.WriteImage(volume, folder / "long.nrrd")
     return {
         "check, DICOM": timed("check", scan),
         "check, zip": timed("check", zipped),
         "check, NRRD": timed("check", folder / "long.nrrd"),
         "predict, with maps": timed("predict", run, scan, "--window", "brain", *outputs),
     }
+
+
+def whole_abdomens(folder: Path, liver: Path, options: argparse.Namespace) -> dict[str, str]:
+    inputs = (liver / "scans", liver / "slices.csv", "--label", "tumour")
+    return {
+        "check": timed("check", *inputs),
+        "train": timed("train", *inputs, "--preset", options.preset, "--out", folder / "run"),
+        "predict": timed("predict", options.run, liver / "scans", "--out", folder / "predicted"),
+    }
+
+
+def show(title: str, measure: Callable[[Path], dict[str, str]]) -> None:
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["CTMIL_CACHE"] = f"{temporary}/cache"
+        figures = measure(Path(temporary))
+    print(title, *(f"  {k:<22}{v}" for k, v in figures.items()), sep="\n", flush=True)
 
 
 def main() -> None:
@@ -93,19 +114,18 @@ def main() -> None:
     parser.add_argument("--scans", type=int, default=82, help="in the smaller cohort")
     parser.add_argument("--slices", type=int, default=30, help="in each phantom")
     parser.add_argument("--size", type=int, default=256, help="of a phantom's side")
+    parser.add_argument("--liver", type=Path)
     options = parser.parse_args()
     print(f"{'--help':<20}{timed('--help')}")
     with tempfile.TemporaryDirectory() as temporary:
         head = timed("predict", options.run, HEAD_SCANS / "049", "--out", temporary)
     print(f"{'predict, one head':<20}{head}")
-    for factor in (1, 10):
-        with tempfile.TemporaryDirectory() as temporary:
-            os.environ["CTMIL_CACHE"], folder = f"{temporary}/cache", Path(temporary)
-            figures = cohort(folder, options.scans * factor, options)
-            figures |= long_scan(folder, 200 * factor, options.run)
-        print(
-            f"{factor} times", *(f"  {k:<22}{v}" for k, v in figures.items()), sep="\n", flush=True
-        )
+    for scans in (options.scans, 10 * options.scans):
+        show(f"{scans} scans", partial(cohort, scans=scans, options=options))
+    for slices in (200, 2000):
+        show(f"{slices} slices", partial(long_scan, slices=slices, run=options.run))
+    if options.liver:
+        show("Whole abdomens", partial(whole_abdomens, liver=options.liver, options=options))
 
 
 if __name__ == "__main__":
