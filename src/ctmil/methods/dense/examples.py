@@ -17,6 +17,8 @@ from ctmil.methods.dense.spotter import CELL_SIDE
 type Rows = NDArray[np.intp]
 type Flags = NDArray[np.bool_]
 
+SEARCHED = 1200
+"""Guesses are looked for in about this many slices."""
 _KEPT_SHARE = 0.7
 _GUESS_TEMPERATURE = 5
 _PEAKS_PER_SLICE = 3
@@ -92,11 +94,14 @@ def outlined_examples(
     return examples
 
 
-def guessed_examples(slices: Slices, rows: Rows, output: int, maps: Tensor) -> list[Example]:
+def guess(
+    slices: Slices, rows: Rows, output: int, maps: Tensor
+) -> tuple[Rows, Rows, NDArray[np.float64]]:
     """Takes the peak of each map for the lesion that the slice's or the scan's label promises.
 
     The weakest guesses are dropped. Within a scan that has no slice labels, the highest peaks are
     drawn far more often than the rest, so no share of positive slices is assumed.
+    It returns the kept maps' numbers, their peaks as [map, 2], and the chance of each.
     """
     peaks, cells = _along_scan(maps, rows, slices).flatten(1).max(dim=1)
     by_scan = pd.Series(peaks.numpy()).groupby(slices.scans[rows])
@@ -106,9 +111,16 @@ def guessed_examples(slices: Slices, rows: Rows, output: int, maps: Tensor) -> l
     surest = by_scan.rank(method="first", pct=True).to_numpy() > 1 - _KEPT_SHARE
     kept = np.flatnonzero(np.where(suspected, (best >= least) & (chances > 0.2), surest))
     chances = np.where(suspected, chances, 1)[kept] * _by_patient(slices, rows[kept])
+    return kept, np.stack(np.divmod(cells.numpy()[kept], maps.shape[-1]), axis=1), chances
+
+
+def guessed_examples(slices: Slices, rows: Rows, output: int, maps: Tensor) -> list[Example]:
+    kept, cells, chances = guess(slices, rows, output, maps)
     examples, outputs = [], slices.outlined.shape[1]
-    for at, image, chance in zip(kept, slices.read(rows[kept]), chances, strict=True):
-        logits, cell = maps[at].numpy(), divmod(int(cells[at]), maps.shape[-1])
+    for at, image, cell, chance in zip(
+        kept, slices.read(rows[kept]), map(tuple, cells.tolist()), chances, strict=True
+    ):
+        logits = maps[at].numpy()
         parts, _ = ndimage.label(logits >= min(0, logits[cell] - 1))
         masks = np.zeros((outputs, *image.shape[1:]), np.uint8)
         lesion = (parts == parts[cell]).repeat(CELL_SIDE, axis=0).repeat(CELL_SIDE, axis=1)

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from ctmil.cohort import Case
 from ctmil.config.settings import USUAL_EPOCHS, Settings, Training
+from ctmil.methods.dense.atlas import draw_atlas
 from ctmil.methods.dense.detector import Detector
+from ctmil.methods.dense.examples import Rows
 from ctmil.methods.dense.fitting import choose_shares, fit_spotter
 from ctmil.methods.dense.legacy import LegacyDetector
 from ctmil.methods.dense.objective import DenseObjective
@@ -18,7 +20,7 @@ from ctmil.methods.dense.planting import KINDS
 from ctmil.methods.dense.settings import DenseArchitecture
 from ctmil.methods.dense.spotter import CELL_SIDE
 from ctmil.methods.dense.spotting_detector import SpottingDetector
-from ctmil.methods.dense.supervision import findings
+from ctmil.methods.dense.supervision import findings, training_slices
 from ctmil.methods.dense.views import Canvases, LesionCells, WithLesions
 from ctmil.methods.method import Encoding, Method
 from ctmil.networks import Encoder
@@ -90,7 +92,9 @@ class DenseMethod(Method):
         assert isinstance(detector, Detector)
         self.standardise(member, data)
         if lesions and isinstance(detector, SpottingDetector):
-            _fit_with_spotter(member, lesions, data, trainer)
+            objective = _fit_with_spotter(member, lesions, data, trainer)
+            if self.architecture.atlas:
+                detector.atlas.copy_(_atlas(objective, data, trainer))
         else:
             trainer.fit(DenseObjective(member, data, trainer.settings, trainer.rng, lesions))
 
@@ -132,6 +136,9 @@ class DenseMethod(Method):
             f"{encoding.clause}. From its finer feature maps and local histograms of grey values, "
             "a two-layer convolutional network gave a logit for each position.",
             spotter * "To these were added the logits of a small U-Net on the pixels.",
+            (spotter and self.architecture.atlas)
+            * "So was the log of a kernel density estimate of where in the image the U-Net had "
+            "found the training patients' lesions.",
             f"Positions were pooled by log-sum-exp within slices, and a scan's logit was {pooled}.",
             (spotter and not self._legacy)
             * "Each slice's logit was blended with the U-Net's own, by a share chosen in inner "
@@ -177,7 +184,7 @@ def _lesions(source: BagSource, settings: Training) -> LesionCells | None:
 
 def _fit_with_spotter(
     member: Member, lesions: LesionCells, data: TrainingData, trainer: Trainer
-) -> None:
+) -> DenseObjective:
     network = member.network
     assert isinstance(network, SpottingDetector)
     canvases = lesions.source.source
@@ -192,3 +199,15 @@ def _fit_with_spotter(
     network.prefer([KINDS[kind].denser for kind in kinds])
     objective = DenseObjective(member, data, trainer.settings, trainer.rng, lesions)
     trainer.fit(objective, 1 - _SPOTTER_SHARE_OF_WORK)
+    return objective
+
+
+def _atlas(objective: DenseObjective, data: TrainingData, trainer: Trainer) -> Tensor:
+    cases = objective.bags.cases
+    slices = training_slices(cases, data.source.images(), objective.member.tasks)
+    spots = [own for case in cases for own in objective.spots[case, False]]
+
+    def maps(rows: Rows) -> Tensor:
+        return torch.stack([spots[row] for row in rows])
+
+    return draw_atlas(slices, maps, np.random.default_rng(trainer.seed_keys))

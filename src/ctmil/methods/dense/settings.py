@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 class DenseArchitecture(Architecture):
     spotter: bool = False
     """The detector is given a small network's view of the pixels, and a map twice as fine."""
+    atlas: bool = False
+    """A lesion counts for more where the spotter found those of the training patients."""
     overview: bool = False
     """A summary of the whole scan is scored too, as far as inner validation bears it out."""
 

@@ -15,6 +15,7 @@ from ctmil.config.windows import Window
 from ctmil.methods.dense.crops import between_slices, cut, from_another_scanner
 from ctmil.methods.dense.examples import (
     NOWHERE,
+    SEARCHED,
     Example,
     Flags,
     Rows,
@@ -41,8 +42,6 @@ _POOL = 300
 
 It holds fewer of larger images.
 """
-_SEARCHED = 1200
-"""A round looks for its guesses in about this many slices."""
 _LEAST_HOLLOW = 0.04
 """A cohort shows air-filled organs if they cover this share of its slices.
 
@@ -97,8 +96,8 @@ class SpotterTraining(Objective[Crops]):
     def choose_kinds(self, slices: Slices) -> list[int]:
         """Each output starts from the kind of planted lesion that best tells its labels apart."""
         lesions = slices.positive | slices.outlined | slices.suspected
-        negative = slices.sample(slices.negative, _SEARCHED // 2, self.rng, whole_scans=True)
-        rows = np.union1d(slices.sample(lesions, _SEARCHED // 2, self.rng), negative)
+        negative = slices.sample(slices.negative, SEARCHED // 2, self.rng, whole_scans=True)
+        rows = np.union1d(slices.sample(lesions, SEARCHED // 2, self.rng), negative)
         maps, kinds = self._maps(slices, rows), [0] * lesions.shape[1]
         for output in np.flatnonzero(lesions[rows].any(axis=0)).tolist():
             peaks = maps.amax(dim=(2, 3))
@@ -225,7 +224,7 @@ class SpotterTraining(Objective[Crops]):
     def _lesions(self, slices: Slices) -> list[Example]:
         """Each output gets an equal share, and its outlines at least half of that."""
         unplaced = (slices.positive | slices.suspected) & ~slices.outlined
-        searched = slices.sample(unplaced, _SEARCHED, self.rng)
+        searched = slices.sample(unplaced, SEARCHED, self.rng)
         outlined = slices.sample(slices.outlined, 2 * self._held, self.rng)
         maps, canvases, examples = (
             self._maps(slices, searched),

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ctmil.methods.dense.atlas import ATLAS_SIDE
 from ctmil.methods.dense.detector import PRIOR_PACE, RARE, Detector
 from ctmil.methods.dense.spotter import BLACK, CELL_SIDE, Spotter, scale_pixels
 from ctmil.networks.chunks import over_images
@@ -35,6 +36,8 @@ class SpottingDetector(Detector):
     training_stride = 2
 
     spotter_share: Tensor
+    atlas: Tensor
+    """It is added to the cells only in scoring, since training shows mirror images too."""
     is_finding: Tensor
     """It is False for a class such as "normal", which has no lesion to spot."""
     confined: Tensor
@@ -47,6 +50,7 @@ class SpottingDetector(Detector):
         self.register_load_state_dict_post_hook(_note_spotter)  # type: ignore[no-untyped-call]
         self.side = nn.Parameter(torch.zeros(outputs))
         self.register_buffer("spotter_share", torch.zeros(outputs))
+        self.register_buffer("atlas", torch.zeros(outputs, ATLAS_SIDE, ATLAS_SIDE))
         self.register_buffer("is_finding", torch.ones(outputs, dtype=torch.bool))
         self.register_buffer("confined", torch.zeros(1, dtype=torch.bool))
 
@@ -80,9 +84,10 @@ class SpottingDetector(Detector):
         return torch.where(spots.permute(0, 2, 3, 1) > _OUTSIDE, cells, _OUTSIDE)
 
     def score(self, exponents: Tensor, spots: Tensor | None) -> tuple[Tensor, Tensor]:
-        cells, slices = super().score(exponents, spots)
         assert spots is not None
-        own, share = spots.float().permute(0, 2, 3, 1), self.spotter_share
+        prior, share = self._prior(spots).permute(0, 2, 3, 1), self.spotter_share
+        cells, own = self.cells(exponents, spots) + prior, spots.permute(0, 2, 3, 1) + prior
+        slices = self.pool(cells)
         return cells + share * (own - cells), slices + share * (self.pool_spots(spots) - slices)
 
     @torch.no_grad()
@@ -93,7 +98,8 @@ class SpottingDetector(Detector):
 
     def pool_spots(self, spots: Tensor) -> Tensor:
         """Returns [slice, output]: little more than the peak, so that a small lesion counts."""
-        return (_SHARPNESS * spots.float()).logsumexp(dim=(2, 3)) / _SHARPNESS * self.is_finding
+        placed = spots + self._prior(spots)
+        return (_SHARPNESS * placed).logsumexp(dim=(2, 3)) / _SHARPNESS * self.is_finding
 
     def pool_scan(self, slices: Tensor, tasks: Tasks) -> Tensor:
         return tasks.pool_slices(slices, soft_maximum)
@@ -103,6 +109,11 @@ class SpottingDetector(Detector):
         first = maps[..., self.coarse :].unflatten(-1, (4, self.fine))[..., 1:BINS].float()
         tissue: Tensor = first.square().sum(dim=-1).mean(dim=(1, 2, 3))
         return (tissue / _ENOUGH_TISSUE).clamp(1e-6, 1.0)[:, None]
+
+    def _prior(self, spots: Tensor) -> Tensor:
+        """Returns the atlas for each slice. It takes no cell down to the logit of the outside."""
+        prior = functional.interpolate(self.atlas[None], spots.shape[2:], mode="bilinear")
+        return torch.where(spots > _OUTSIDE, prior.maximum(_OUTSIDE + 1 - spots.float()), 0)
 
     def _spot(self, scaled: Tensor, grey: Tensor) -> Tensor:
         empty = grey.amax(dim=(1, 2, 3), keepdim=True) <= BLACK
