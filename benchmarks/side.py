@@ -26,9 +26,12 @@ def main(folder: Path) -> None:
             write_dicom_series(phantom.scan, folder / "scans" / str(seed))
             rows.append((seed, int(offset > 0)))
     pd.DataFrame(rows, columns=["scan", "left"]).to_csv(folder / "labels.csv", index=False)
-    changes = {"preprocessing.size": _SIZE, "validation.members": 1}
-    run = ctmil.train(folder / "scans", folder / "labels.csv", out=folder / "run", set=changes)
-    print(f"AUROC {run.metrics['targets']['left']['scan']['pooled']['auroc']['value']:.3f}")
+    for mirror in (True, False):
+        changes = {"preprocessing.size": _SIZE, "training.mirror": mirror}
+        out = folder / f"run-{mirror}"
+        run = ctmil.train(folder / "scans", folder / "labels.csv", out=out, set=changes)
+        auroc = run.metrics["targets"]["left"]["scan"]["pooled"]["auroc"]["value"]
+        print(f"AUROC {auroc:.3f} with training.mirror={mirror}")
 
 
 if __name__ == "__main__":
