@@ -23,7 +23,7 @@ def draw_atlas(slices: Slices, maps: Callable[[Rows], Tensor], rng: np.random.Ge
 
     `maps` gives the spotter's logits for some rows, [row, output, cell row, cell column].
     """
-    lesions = slices.positive | slices.outlined | slices.suspected
+    lesions = slices.lesions
     atlas = np.zeros((lesions.shape[1], ATLAS_SIDE, ATLAS_SIDE), np.float32)
     for output in np.flatnonzero(lesions.any(axis=0)).tolist():
         rows = slices.sample(lesions & (np.arange(len(atlas)) == output), SEARCHED, rng)

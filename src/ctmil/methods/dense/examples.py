@@ -43,6 +43,11 @@ class Slices:
     """The scan is positive, and nothing says in which of its slices."""
 
     @property
+    def lesions(self) -> Flags:
+        """Tells where a lesion is known or suspected."""
+        return self.positive | self.outlined | self.suspected
+
+    @property
     def fingerprint(self) -> str:
         """It changes with all that is known of the slices but their images and masks."""
         known = self.patients, self.outlined, self.negative, self.positive, self.suspected

@@ -95,7 +95,7 @@ class SpotterTraining(Objective[Crops]):
 
     def choose_kinds(self, slices: Slices) -> list[int]:
         """Each output starts from the kind of planted lesion that best tells its labels apart."""
-        lesions = slices.positive | slices.outlined | slices.suspected
+        lesions = slices.lesions
         negative = slices.sample(slices.negative, SEARCHED // 2, self.rng, whole_scans=True)
         rows = np.union1d(slices.sample(lesions, SEARCHED // 2, self.rng), negative)
         maps, kinds = self._maps(slices, rows), [0] * lesions.shape[1]
